@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from tensorscript.backends.runtime import abi, memory
 from tensorscript.backends.runtime.abi import WORD, Block, Layout
 from tensorscript.backends.runtime.memory import BYTES, WORDS
-from tensorscript.ir.errors import ArgumentError
+from tensorscript.ir.errors import ArgumentError, UnsupportedLimitError
+from tensorscript.ir.objects.relocation import aligned_like, relocated
 
 # A result up to this size is copied, which is quicker than taking over its block.
 COPIED_BYTES = 64 << 10
@@ -52,7 +53,7 @@ class Crossing:
         strides = [stride // size for stride in value.strides if not stride % size]
         if len(strides) != value.ndim:
             # A field of a packed record array has strides that split its elements.
-            passed = value.copy()
+            passed = aligned_like(value)
             self._stand_ins.append((value, passed))
             strides = [stride // size for stride in passed.strides]
         owner = abi.FIRST_FOREIGN_OWNER - 2 * len(self._arrays) - (not value.flags.writeable)
@@ -114,7 +115,8 @@ class Crossing:
             if words[0] == abi.UNDEFINED_OWNER:
                 return None
             if words not in self._tensors:
-                self._tensors[words] = self.decode_tensor(np.dtype(layout[1]), words)
+                found = self.decode_tensor(np.dtype(layout[1]), words)
+                self._tensors[words] = self._in_original(found) if self._stand_ins else found
             return self._tensors[words]
         if kind == "float":
             return _DOUBLE.unpack_from(BYTES, address)[0]
@@ -124,6 +126,18 @@ class Crossing:
         if word and word not in self._lists:
             self._lists[word] = self._items(layout[1], word)
         return self._lists.get(word)
+
+    def _in_original(self, result: NDArray[Any]) -> NDArray[Any]:
+        """A view of an argument's stand-in becomes the same view of that argument."""
+        for original, stand_in in self._stand_ins:
+            if type(result) is np.ndarray and np.may_share_memory(result, stand_in):
+                if (found := relocated(result, stand_in, original)) is None:
+                    raise UnsupportedLimitError(
+                        "this view of an array whose strides are no multiple of its item size "
+                        "cannot be returned. Return a `.copy()` of it."
+                    )
+                return found
+        return result
 
     def _items(self, item: Layout, block: int) -> list[Any]:
         start, length = WORDS[block // WORD + Block.ITEMS], WORDS[block // WORD + Block.LENGTH]

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorscript.ir.dtypes import CROSSING
+from tensorscript.ir.objects.relocation import owner_of
 from tensorscript.ir.signature.class_refs import ClassRef
 
 CLASSES = (np.ndarray, np.void, np.datetime64, np.timedelta64)
@@ -51,16 +52,15 @@ def make_compound(ref: ClassRef, dtype: np.dtype[Any], columns: Sequence[Any]) -
     return whole if ref == REFS[0] else whole[()]
 
 
-def owner_of(array: NDArray[Any]) -> NDArray[Any]:
-    while isinstance(array.base, np.ndarray):
-        array = array.base
-    return array
+def _place(array: NDArray[Any]) -> object:
+    steps = [step for step, size in zip(array.strides, array.shape, strict=True) if size > 1]
+    return array.ctypes.data, array.shape, steps
 
 
 def _viewed(dtype: np.dtype[Any], shape: Sequence[int], columns: Sequence[Any]) -> Any:
     """The structured array that these are the fields of, if the caller has one."""
     owner = owner_of(columns[0])
-    if owner.dtype != dtype or not owner.flags.forc:
+    if not owner.flags.forc or (owner.dtype.names is None and len(columns) == 1):
         return None
     assert dtype.names and dtype.fields
     start = columns[0].ctypes.data - dtype.fields[dtype.names[0]][1] - owner.ctypes.data
@@ -71,6 +71,6 @@ def _viewed(dtype: np.dtype[Any], shape: Sequence[int], columns: Sequence[Any]) 
     except (TypeError, ValueError):
         return None
     pairs = zip(columns_of(whole), columns, strict=True)
-    if any(a.__array_interface__ != b.__array_interface__ for a, b in pairs):
+    if any(_place(a) != _place(b) for a, b in pairs):
         return None
     return owner if whole.__array_interface__ == owner.__array_interface__ else whole

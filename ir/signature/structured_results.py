@@ -4,18 +4,40 @@ A program holds each field as an array of its own. Before the result is rebuilt,
 into the structured array, and their views move with them.
 """
 
-from collections.abc import Iterator, Sequence
+import contextlib
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
+from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from tensorscript.ir.errors import UnsupportedLimitError
-from tensorscript.ir.objects.compound_arrays import REFS, columns_of, is_compound, owner_of
+from tensorscript.ir.objects.compound_arrays import REFS, columns_of, is_compound
+from tensorscript.ir.objects.relocation import owner_of, relocated
 from tensorscript.ir.signature import specs
 
 Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class _Slot:
+    """A place in the list of leaves, or in a leaf that is a list."""
+
+    holder: Any
+    index: int
+
+    @property
+    def key(self) -> tuple[int, int]:
+        return id(self.holder), self.index
+
+    @property
+    def value(self) -> Any:
+        return self.holder[self.index]
+
+    def put(self, value: Array) -> None:
+        self.holder[self.index] = value
 
 
 def dtype_of(spec: specs.Spec) -> np.dtype[Any] | None:
@@ -29,52 +51,93 @@ def dtype_of(spec: specs.Spec) -> np.dtype[Any] | None:
 def with_shared_fields(spec: specs.Spec, leaves: Sequence[Any], given: Sequence[Any]) -> list[Any]:
     """The result's leaves, with each structured array's in one memory. `given` are the inputs."""
     found = list(leaves)
-    owners = [owner_of(it) for it in given if isinstance(it, np.ndarray)]
-    owners = [it for it in owners if it.dtype.names]
-    records = sorted(_records_in(spec, found, 0), key=lambda it: -found[it[1].start].size)
-    for dtype, span in records:
-        columns, others = found[span], (*found[: span.start], *found[span.stop :])
-        own_axes = next(_parts_of(np.zeros((), dtype))).ndim
-        shape = columns[0].shape[: columns[0].ndim - own_axes]
-        if (owner := next((it for it in owners if _overlaps(columns, it)), None)) is not None:
-            found[span] = _within(owner, dtype, shape, columns)
+    slots = [_Slot(found, at) for at in range(len(found))]
+    owners = {id(it): it for it in map(owner_of, _arrays_in(given))}
+    neighbours = _neighbours(slots)
+    for dtype, fields in sorted(_records_in(spec, slots), key=lambda it: -it[1][0].value.size):
+        columns = [it.value for it in fields]
+        if not all(it.size for it in columns) or all(owner_of(it).dtype.names for it in columns):
             continue
-        is_shared = any(_overlaps(it, column) for it in others for column in columns)
-        if not is_shared or owner_of(columns[0]).dtype.names:
+        shape = columns[0].shape[: columns[0].ndim - next(_parts_of(np.zeros((), dtype))).ndim]
+        if (whole := _within(owners.values(), dtype, shape, columns)) is not None:
+            for slot, part in zip(fields, _parts_of(whole), strict=True):
+                slot.put(part)
             continue
-        whole = np.zeros(shape, dtype)
-        for column, field in zip(columns, _parts_of(whole), strict=True):
+        sharing = [
+            [it for it in neighbours[slot.key] if np.shares_memory(it.value, column)]
+            for slot, column in zip(fields, columns, strict=True)
+        ]
+        if all(len(it) == 1 for it in sharing):
+            continue
+        for column, field, views in zip(
+            columns, _parts_of(np.zeros(shape, dtype)), sharing, strict=True
+        ):
             field[...] = column
-            found = [_moved(it, column, field, whole) for it in found]
+            for slot in views:
+                slot.put(_moved(slot.value, column, field))
+    return found
+
+
+def _arrays_in(leaves: Sequence[Any]) -> Iterator[Array]:
+    return (it.value for it in _array_slots(_Slot(leaves, at) for at in range(len(leaves))))
+
+
+def _array_slots(slots: Iterable[_Slot]) -> Iterator[_Slot]:
+    for slot in slots:
+        if isinstance(held := slot.value, list):
+            yield from _array_slots(_Slot(held, at) for at in range(len(held)))
+        elif isinstance(held, np.ndarray) and held.size:
+            yield slot
+
+
+def _neighbours(slots: Sequence[_Slot]) -> dict[Hashable, list[_Slot]]:
+    """For each array, those in the same unbroken stretch of memory, which it may overlap."""
+    found: dict[Hashable, list[_Slot]] = {}
+    group: list[_Slot] = []
+    reach, arrays = 0, {it.key: it for it in _array_slots(slots)}
+    for (start, end), key in sorted((byte_bounds(it.value), key) for key, it in arrays.items()):
+        group = group if start < reach else []
+        group.append(arrays[key])
+        found[key], reach = group, max(reach, end)
     return found
 
 
 def _within(
-    owner: Array, dtype: np.dtype[Any], shape: Sequence[int], columns: list[Any]
-) -> list[Any]:
-    """The columns as views of the caller's array. Native code copies those that are not aligned."""
-    if owner.dtype != dtype or not owner.flags.forc:
-        return columns
-    sample = np.zeros((), dtype)
-    column, part = next(
-        it for it in zip(columns, _parts_of(sample), strict=True) if _overlaps(it[0], owner)
-    )
-    start = column.ctypes.data - owner.ctypes.data - (part.ctypes.data - sample.ctypes.data)
-    return [*_parts_of(np.ndarray(shape, dtype, owner, start, column.strides[: len(shape)]))]
+    owners: Iterable[Array], dtype: np.dtype[Any], shape: Sequence[int], columns: Sequence[Array]
+) -> Array | None:
+    """The part of a caller's array that has these columns."""
+    sample, first = np.zeros((), dtype), columns[0]
+    start = first.ctypes.data - (next(_parts_of(sample)).ctypes.data - sample.ctypes.data)
+    for owner in (it for it in owners if np.may_share_memory(first, it)):
+        with contextlib.suppress(TypeError, ValueError):
+            offset, strides = start - owner.ctypes.data, first.strides[: len(shape)]
+            whole: Array = np.ndarray(shape, dtype, owner, offset, strides)
+            pairs = zip(_parts_of(whole), columns, strict=True)
+            if all(byte_bounds(a) == byte_bounds(b) for a, b in pairs):
+                return whole
+    return None
 
 
 def _records_in(
-    spec: specs.Spec, leaves: Sequence[Any], start: int
-) -> Iterator[tuple[np.dtype[Any], slice]]:
+    spec: specs.Spec, slots: Sequence[_Slot]
+) -> Iterator[tuple[np.dtype[Any], Sequence[_Slot]]]:
+    """`slots` start with the spec's leaves."""
     if (dtype := dtype_of(spec)) is not None:
-        yield dtype, slice(start, start + len(spec.leaves))
+        yield dtype, slots[: len(spec.leaves)]
     elif isinstance(spec, specs.Union):
-        skipped = len(specs.leaves_of(spec.options[: leaves[start]]))
-        yield from _records_in(spec.options[leaves[start]], leaves, start + 1 + skipped)
+        skipped = len(specs.leaves_of(spec.options[: slots[0].value]))
+        yield from _records_in(spec.options[slots[0].value], slots[1 + skipped :])
     elif isinstance(spec, specs.Tuple | specs.Record):
         for part in specs.members(spec):
-            yield from _records_in(part, leaves, start)
-            start += len(part.leaves)
+            yield from _records_in(part, slots)
+            slots = slots[len(part.leaves) :]
+    elif isinstance(spec, specs.List | specs.Cell | specs.Dict):
+        for part in specs.members(spec):
+            count = len(specs.columns(part))
+            lists, slots = [it.value for it in slots[:count]], slots[count:]
+            has_records = any(dtype_of(it) is not None for it in specs.walk(part))
+            for at in range(len(lists[0] or ()) * has_records):
+                yield from _records_in(part, [_Slot(it, at) for it in lists])
 
 
 def _parts_of(array: Array) -> Iterator[Array]:
@@ -86,42 +149,11 @@ def _parts_of(array: Array) -> Iterator[Array]:
         yield from (array.real, array.imag) if array.dtype.kind == "c" else (array,)
 
 
-def _overlaps(leaf: Any, column: Array) -> bool:
-    if isinstance(leaf, list):
-        return any(_overlaps(it, column) for it in leaf)
-    return isinstance(leaf, np.ndarray) and np.shares_memory(leaf, column)
-
-
-def _offsets(shape: Sequence[int], strides: Sequence[int]) -> Array:
-    steps = (
-        it * stride for it, stride in zip(np.indices(shape, sparse=True), strides, strict=True)
-    )
-    return np.asarray(sum(steps, np.zeros(shape, np.int64)))
-
-
-def _moved(leaf: Any, column: Array, field: Array, whole: Array) -> Any:
-    """The view of `field` that has the elements which `leaf` has of `column`."""
-    if isinstance(leaf, list):
-        leaf[:] = [_moved(it, column, field, whole) for it in leaf]
-    if isinstance(leaf, list) or not _overlaps(leaf, column):
-        return leaf
-    if leaf.__array_interface__ == column.__array_interface__:
+def _moved(view: Array, column: Array, field: Array) -> Array:
+    if view.__array_interface__ == column.__array_interface__:
         return field
-    (low, high), (first, last) = map(np.lib.array_utils.byte_bounds, (leaf, column))
-    if column.flags.c_contiguous and leaf.dtype == column.dtype and first <= low and high <= last:
-        table = _offsets(field.shape, field.strides).ravel()
-        steps = [it // leaf.itemsize * table.itemsize for it in leaf.strides]
-        wanted = as_strided(table[(leaf.ctypes.data - first) // leaf.itemsize :], leaf.shape, steps)
-        start = int(wanted.flat[0])
-        strides = [
-            int(wanted.take(min(1, size - 1), axis).flat[0]) - start
-            for axis, size in enumerate(leaf.shape)
-        ]
-        if np.array_equal(wanted, start + _offsets(leaf.shape, strides)):
-            start += field.ctypes.data - whole.ctypes.data
-            view: Array = np.ndarray(leaf.shape, leaf.dtype, whole, start, strides)
-            view.flags.writeable = leaf.flags.writeable
-            return view
+    if view.dtype == column.dtype and (found := relocated(view, column, field)) is not None:
+        return found
     raise UnsupportedLimitError(
         "a part of a structured array is returned beside another view of its memory. "
         "Return the whole array, or a `.copy()` of the part."

@@ -18,6 +18,7 @@ from tensorscript.backends.runtime.cuda.frames import AdoptedStorage, DeviceCont
 from tensorscript.backends.runtime.encoding import Crossing
 from tensorscript.backends.runtime.memory import BYTES, WORDS
 from tensorscript.ir.errors import ArgumentError
+from tensorscript.ir.objects.relocation import aligned_like
 from tensorscript.ir.signature.marshal import arrays_in
 from tensorscript.ir.signature.placement import Place
 
@@ -121,7 +122,7 @@ class DeviceCrossing(Crossing):
         elif is_aligned(value):
             shift = self._mirrors[bisect.bisect(self._starts, memory.address_of(value)) - 1].shift
         else:
-            passed = value.copy()
+            passed = aligned_like(value)
             self._stand_ins.append((value, passed))
             self._mirrors.append(mirror := Mirror(*byte_bounds(passed), [passed]))
             self._upload(mirror)

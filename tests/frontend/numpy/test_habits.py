@@ -2,6 +2,7 @@
 
 import sys
 import types
+from itertools import chain
 
 import numpy as np
 import pytest
@@ -167,6 +168,44 @@ def test_a_returned_structured_array_shares_memory_with_its_views(build):
             results[-1][name] += np.ones(results[-1][name].shape, int).cumsum(0)
     for ours, theirs in zip(found, wanted, strict=True):
         np.testing.assert_array_equal(ours, theirs, strict=True)
+
+
+def written_through(results):
+    """The results, after a write to each of the arrays and records among them."""
+    for count, result in enumerate(results, 1):
+        result[result.dtype.names[-1] if result.dtype.names else ...] += count
+    return results
+
+
+def test_records_in_a_list_share_memory_too():
+    def program(n):
+        made = np.zeros(n, [("mass", "f8"), ("count", "i4")])
+        rows, parts = [made[i] for i in range(n)], [made[i:].copy() for i in range(n)]
+        return rows, parts, [it["count"][::-1] for it in parts], [made["mass"], made]
+
+    results = ts.script(program)(3), program(3)
+    for pair in zip(*(written_through([*chain(*it)]) for it in results), strict=True):
+        np.testing.assert_array_equal(*pair, strict=True)
+
+
+@pytest.mark.slow
+def test_a_slice_of_a_packed_argument_is_a_view():
+    dtype = np.dtype([("inner", [("x", "f8"), ("y", "i2")]), ("place", "f4", 2), ("flag", "u1")])
+
+    def program(a):
+        a["inner"]["y"].ravel()[0] = 7
+        return (
+            a[1:],
+            a[1, 2],
+            a["inner"][::-1],
+            a["inner"]["x"].reshape(-1)[::2],
+            a["place"][..., 1],
+        )
+
+    given = np.zeros((2, 3), dtype), np.zeros((2, 3), dtype)
+    results = map(written_through, (ts.jit(program)(given[0]), program(given[1])))
+    for pair in (given, *zip(*results, strict=True)):
+        np.testing.assert_array_equal(*pair, strict=True)
 
 
 def test_a_part_of_a_structured_array_beside_a_longer_field_is_refused():

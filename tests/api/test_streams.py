@@ -247,6 +247,8 @@ def test_a_stray_stop_is_a_runtime_error_in_the_graph():
 
     with pytest.raises(RuntimeError, match="generator raised StopIteration"):
         ts.script(lambda n: list(stops(n)))(0)
+    with pytest.raises(RuntimeError, match="generator raised StopIteration"):
+        ts.script(lambda n: list(ts.yielding(lambda put: put(next(iter(range(n)))))))(0)
 
 
 def test_a_generator_that_would_be_closed_later_is_refused():

@@ -1,5 +1,6 @@
 """The value of each elementwise operation, on arrays and on Python numbers."""
 
+import ctypes
 import math
 import operator
 from collections.abc import Callable
@@ -29,11 +30,8 @@ def _through_math(function: Callable[[float], float]) -> Callable[[Array], Array
     return lambda x: np.vectorize(function, otypes=["float64"])(x).astype(x.dtype)
 
 
-def _lgamma(x: float) -> float:
-    try:
-        return math.lgamma(x)
-    except (ValueError, OverflowError):
-        return math.inf
+# C's, since Python's own loses digits near 1 and 2.
+_lgamma = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(("lgamma", ctypes.CDLL(None)))
 
 
 def _sigmoid(x: Array) -> Array:

@@ -124,7 +124,7 @@ def _halves(x: Tensor) -> tuple[Tensor, Tensor]:
     return high, x - high
 
 
-def _rounding_of(a: Tensor, b: Tensor) -> Tensor:
+def rounding_of(a: Tensor, b: Tensor) -> Tensor:
     """What the product of two floats has lost, by Dekker's method."""
     (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
     return a_high * b_high - a * b + a_high * b_low + a_low * b_high + a_low * b_low
@@ -134,7 +134,7 @@ def _airy_phase(size: Tensor) -> tuple[Tensor, Tensor]:
     """`size**1.5 * 2 / 3`, and what rounding took from it, which the functions would magnify."""
     root = sqrt(size)
     power, phase = size * root, size * root * (2 / 3)
-    lost = _rounding_of(size, root) + (size - root * root - _rounding_of(root, root)) * root * 0.5
+    lost = rounding_of(size, root) + (size - root * root - rounding_of(root, root)) * root * 0.5
     lost = (power - phase - phase * 0.5 + lost) * (2 / 3)
     return phase, where(size < _EXACT_PHASES, detach(lost), 0)
 

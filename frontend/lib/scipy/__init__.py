@@ -11,7 +11,13 @@ def _load_helpers() -> None:
 
 @for_known_versions("scipy.special")
 def _load_special() -> None:
-    from tensorscript.frontend.lib.scipy.special import bessel, elementary, incomplete, polynomials
+    from tensorscript.frontend.lib.scipy.special import (
+        bessel,
+        elementary,
+        incomplete,
+        polynomials,
+        zeta,
+    )
 
 
 @for_known_versions("scipy.linalg")

@@ -43,7 +43,7 @@ OF_MANY = {
 }
 
 
-def compare(names, arguments, build, *, rtol=2e-12, atol=1e-305):
+def compare(names, arguments, build, *, rtol=2e-13, atol=1e-305):
     functions = tuple(getattr(special, name) for name in names.split())
 
     def program(*given):
@@ -63,18 +63,27 @@ def test_functions_of_one_number(names):
 
 @pytest.mark.parametrize("names", OF_MANY)
 def test_functions_of_several(names):
-    compare(names, OF_MANY[names], interpreted, rtol=1e-11)
+    compare(names, OF_MANY[names], interpreted, rtol=1e-12)
 
 
 def test_extreme_parameters():
     tiny = np.array([[1e-200], [1e-12], [9e-4], [2e-3]])
-    compare("gammaincc gammainc", (tiny, FEW), interpreted, rtol=1e-11)
+    compare("gammaincc gammainc", (tiny, FEW), interpreted)
+    huge = np.array([[250.0], [1e6], [1e12], [1e20]])
+    compare(
+        "gammaincc gammainc", (huge, huge + np.sqrt(huge) * [-3, 0, 0.5]), interpreted, rtol=1e-14
+    )
+    compare("gammaincinv gammainccinv", (huge, FEW_SHARES[3:6]), interpreted, rtol=1e-15)
+    compare("betaincc", (tiny[:, None], SHAPES, np.array([1e-5, 0.1, 0.9])), interpreted)
     shares = 0.25 + np.array([-4e-4, -1e-5, 0, 2e-4])
-    compare("betainc betaincc", (np.array([1e7]), np.array([3e7]), shares), interpreted, rtol=1e-11)
-    compiled = ts.script(lambda a, b, x: special.betainc(a, b, x))
-    for arguments in (1e9, 1e9, 0.50002), (2.0, 1e-12, 0.9):
+    compare("betaincc", (np.array([1e7]), np.array([3e7]), shares), interpreted, rtol=5e-14)
+    for function, arguments in [
+        (lambda a, x: special.betainc(a, a, x), (1e9, 0.50002)),
+        (lambda a, p: special.betaincinv(a, a, p), (1e9, 0.3)),
+        (lambda a, p: special.gammaincinv(a, p), (5.0, 1e-307)),
+    ]:
         with pytest.raises(ts.LimitError, match="loses digits"):
-            compiled(*arguments)
+            ts.script(function)(*arguments)
 
 
 def test_oscillating_functions():
@@ -95,4 +104,4 @@ def test_factorials_are_exact_and_dtypes_are_scipys():
 @pytest.mark.slow
 def test_as_native_code():
     compare("ndtri gamma i0e", (SHARES,), ts.compile)
-    compare("gammaincc", (SHAPES, FEW), ts.compile, rtol=1e-11)
+    compare("gammaincc", (SHAPES, FEW), ts.compile)

@@ -33,7 +33,7 @@ from tensorscript.frontend.staging.prims import where
 from tensorscript.frontend.staging.tensors import Tensor
 
 _ROOT_HALF = math.sqrt(0.5)
-_STIRLING = (
+STIRLING = (
     1 / 12,
     -1 / 360,
     1 / 1260,
@@ -45,7 +45,7 @@ _STIRLING = (
 )
 # From here on, Stirling's series is exact to rounding.
 _LARGE = 8
-_LARGEST_FACTORIAL = 170
+_LARGEST_FACTORIAL, _MOST_FACTORS = 170, 19
 
 special("erf")(erf)
 special("erfc")(erfc)
@@ -130,10 +130,10 @@ special("erfcinv")(normal_quantile.erfcinv)
 def stirling_error(x: Tensor) -> Tensor:
     """What Stirling's formula lacks of log(gamma(x)), for a large x."""
     inverse_square = 1 / (x * x)
-    total = inverse_square * _STIRLING[-1]
-    for term in _STIRLING[-2:0:-1]:
+    total = inverse_square * STIRLING[-1]
+    for term in STIRLING[-2:0:-1]:
         total = (total + term) * inverse_square
-    return (total + _STIRLING[0]) / x
+    return (total + STIRLING[0]) / x
 
 
 def _rising(x: Tensor) -> Tensor:
@@ -155,6 +155,16 @@ def _gamma_sign(x: Tensor) -> Tensor:
     return where(x == 0, copysign(1.0, x), ordinary)
 
 
+def _is_listed(n: Tensor) -> Tensor:
+    return (n == floor(n)) & (n >= 0) & (n <= _LARGEST_FACTORIAL)
+
+
+def _factorial(n: Tensor) -> Tensor:
+    """It is right where `n` is listed."""
+    table = prims.constant(sc.gamma(np.arange(_LARGEST_FACTORIAL + 1.0) + 1))
+    return prims.gather(table, [prims.cast(where(_is_listed(n), n, 0), "int64")], checked=False)
+
+
 @special("gamma")
 def gamma(x: Tensor) -> Tensor:
     size = minimum(abs(x), 200)
@@ -162,13 +172,13 @@ def gamma(x: Tensor) -> Tensor:
     # The power is taken in two halves, so that only the result can overflow.
     half = power(z, z * 0.5 - 0.25)
     rest = half * exp(-z) * exp(stirling_error(z)) * math.sqrt(math.tau)
-    rest = where(size < _LARGE, rest / _rising(size), rest)
+    # What rounding took from z, times the slope of the logarithm there.
+    restored = (size - (z - _LARGE)) * log(z - 0.5) * rest + rest
+    rest = where(size < _LARGE, restored / _rising(size), rest)
     reflected = math.pi / (sin(abs(x - rint(x)) * math.pi) * (size * rest)) / half
-    factorials = prims.constant(sc.gamma(np.arange(_LARGEST_FACTORIAL + 2.0)))
-    is_listed = (x == floor(x)) & (x > 0) & (x <= _LARGEST_FACTORIAL + 1)
-    listed = prims.gather(factorials, [prims.cast(where(is_listed, x, 0), "int64")], checked=False)
+    is_listed = _is_listed(x - 1)
     negative = where(_is_pole(x), math.nan, reflected * _sign_of_gamma(x))
-    found = where(x < 0, negative, where(is_listed, listed, rest * half))
+    found = where(x < 0, negative, where(is_listed & (x > 0.5), _factorial(x - 1), rest * half))
     return where(size < 1e-17, 1 / x, found)
 
 
@@ -214,14 +224,22 @@ def log_beta(a: Tensor, b: Tensor) -> Tensor:
 @special("beta")
 def _beta(a: Tensor, b: Tensor) -> Tensor:
     sign = _sign_of_gamma(a) * _sign_of_gamma(b) * _sign_of_gamma(a + b)
-    logarithm = log_beta(a, b)
+    # The logarithm of a large result would round, so a small argument is first raised by 1.
+    p, q = (where((it > 0) & (it < 1) & (a > 1e-150) & (b > 1e-150), it + 1, it) for it in (a, b))
+    sign = sign * where(p == a, 1, (a + b) / a) * where(q == b, 1, (p + b) / b)
+    logarithm = log_beta(p, q)
     return where(logarithm == math.inf, logarithm, exp(logarithm) * sign)
 
 
 @special("binom")
 def _binomial(n: Tensor, k: Tensor) -> Tensor:
     found = 1 / ((n + 1) * _beta(n - k + 1, k + 1))
-    found = where((n == floor(n)) & (k == floor(k)), rint(found), found)
+    is_whole, fewer = (n == floor(n)) & (k == floor(k)), minimum(k, n - k)
+    factors = (where(fewer >= at, (n - (at - 1)) / at, 1) for at in range(1, _MOST_FACTORS + 1))
+    found = where(is_whole & (fewer >= 0) & (fewer <= _MOST_FACTORS), math.prod(factors), found)
+    is_listed = _is_listed(n) & (fewer > _MOST_FACTORS) & is_whole
+    found = where(is_listed, _factorial(n) / _factorial(k) / _factorial(n - k), found)
+    found = where(is_whole, rint(found), found)
     return where(_is_pole(n) & (n < 0), math.nan, found)
 
 

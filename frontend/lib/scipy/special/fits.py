@@ -7,10 +7,17 @@ from typing import Any, TypeVar
 import numpy as np
 import scipy.special
 
+from tensorscript.frontend.lib.numpy.mapping import mapped
 from tensorscript.frontend.lib.numpy.math.ufuncs import register_ufunc
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.registry import foldable
-from tensorscript.frontend.staging.tensors import Tensor, complex_refusal, elementwise, is_complex
+from tensorscript.frontend.staging.tensors import (
+    Tensor,
+    complex_refusal,
+    elementwise,
+    is_complex,
+    scalar,
+)
 from tensorscript.ir import ops
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -26,6 +33,12 @@ exp, expm1, log, log1p = map(_operation, (ops.ExpOp, ops.Expm1Op, ops.LogOp, ops
 sin, cos, floor, rint = map(_operation, (ops.SinOp, ops.CosOp, ops.FloorOp, ops.RoundOp))
 power, copysign = map(_operation, (ops.PowOp, ops.CopysignOp))
 erf, erfc, lgamma = map(_operation, (ops.ErfOp, ops.ErfcOp, ops.LgammaOp))
+
+
+def each(kernel: Callable[..., Any], *operands: Tensor | float) -> Tensor:
+    """Apply a function of NumPy scalars, for a formula whose steps depend on the element."""
+    arrays = [it if isinstance(it, Tensor) else scalar(it, "float64") for it in operands]
+    return mapped(kernel, arrays, "float64")
 
 
 def special(*names: str) -> Callable[[F], F]:

@@ -9,22 +9,38 @@ import numpy as np
 from tensorscript.frontend.lib.algorithms.basics import all_true, full_like, maximum, over_all
 from tensorscript.frontend.lib.algorithms.control import for_range
 from tensorscript.frontend.lib.numpy.mapping import mapped
-from tensorscript.frontend.lib.scipy.special.fits import floor, special
+from tensorscript.frontend.lib.scipy.special.fits import copysign, floor, special
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.registry import from_source
 from tensorscript.frontend.staging.stage import check
 from tensorscript.frontend.staging.tensors import Tensor, broadcast_shapes
 from tensorscript.ir.errors import UnsupportedLimitError
 
-# P(k + 1) from x, k, P(k) and P(k - 1). Each family has P(0) = 1.
-Recurrence = Callable[[Tensor, Any, Tensor, Tensor], Tensor]
+# From x, k, P(k) and P(k - 1), it gives P(k + 1) and P(k). Each family has P(0) = 1.
+Recurrence = Callable[[Tensor, Any, Tensor, Tensor], tuple[Tensor, Tensor]]
+
+
+def _laguerre(x: Tensor, k: Any, p: Tensor, rise: Tensor) -> tuple[Tensor, Tensor]:
+    """It carries the difference from P(k - 1) instead, which does not cancel near 0."""
+    rise = (rise * k - x * p) / (k + 1)
+    return p + rise, rise
+
+
+def _legendre(x: Tensor, k: Any, p: Tensor, q: Tensor) -> tuple[Tensor, Tensor]:
+    """Towards 1 and -1 it carries a difference too."""
+    side, is_central = copysign(1.0, x), abs(x) < 0.5
+    term = prims.where(is_central, x, x - side) * p * (2 * k + 1)
+    step = (term + q * k * prims.where(is_central, -1, side)) / (k + 1)
+    return prims.where(is_central, step, side * p + step), prims.where(is_central, p, step)
+
+
 _FAMILIES: dict[str, Recurrence] = {
-    "hermite": lambda x, k, p, q: (x * p - q * k) * 2,
-    "hermitenorm": lambda x, k, p, q: x * p - q * k,
-    "laguerre": lambda x, k, p, q: ((2 * k + 1 - x) * p - q * k) / (k + 1),
-    "legendre": lambda x, k, p, q: (x * p * (2 * k + 1) - q * k) / (k + 1),
-    "chebyt": lambda x, k, p, q: x * p * 2 - q,
-    "chebyu": lambda x, k, p, q: x * p * 2 - q,
+    "hermite": lambda x, k, p, q: ((x * p - q * k) * 2, p),
+    "hermitenorm": lambda x, k, p, q: (x * p - q * k, p),
+    "laguerre": _laguerre,
+    "legendre": _legendre,
+    "chebyt": lambda x, k, p, q: (x * p * 2 - q, p),
+    "chebyu": lambda x, k, p, q: (x * p * 2 - q, p),
 }
 
 
@@ -43,8 +59,9 @@ def _define(name: str, following: Recurrence) -> None:
             prims.write(earlier, x)
 
         def raise_degree(k: Any) -> None:
-            value = prims.where(degrees > k, following(x, k, latest, earlier), latest)
-            prims.write(earlier, latest)
+            value, carried = following(x, k, latest, earlier)
+            value = prims.where(degrees > k, value, latest)
+            prims.write(earlier, carried)
             prims.write(latest, value)
 
         for_range(prims.item(maximum(over_all(degrees, "max"), 0)), raise_degree)

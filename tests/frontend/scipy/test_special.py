@@ -101,6 +101,12 @@ def test_factorials_are_exact_and_dtypes_are_scipys():
     assert found[2].dtype == "float32"
 
 
+def test_a_listed_value_has_a_derivative():
+    whole = np.arange(1.0, 5)
+    found = ts.grad(lambda x: special.gamma(x).sum())(whole)
+    np.testing.assert_allclose(found, special.gamma(whole) * special.psi(whole), 1e-12)
+
+
 @pytest.mark.slow
 def test_as_native_code():
     compare("ndtri gamma i0e", (SHARES,), ts.compile)

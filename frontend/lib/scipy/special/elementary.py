@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.special as sc
 
+from tensorscript.frontend.core.state.gradients import detach
 from tensorscript.frontend.lib.algorithms import normal_quantile
 from tensorscript.frontend.lib.algorithms.basics import all_true, maximum, minimum
 from tensorscript.frontend.lib.algorithms.chebyshev import fitted
@@ -155,8 +156,15 @@ def _gamma_sign(x: Tensor) -> Tensor:
     return where(x == 0, copysign(1.0, x), ordinary)
 
 
+def _exact_where(is_known: Tensor, exact: Tensor, smooth: Tensor) -> Tensor:
+    """Exact values at some points, with the derivative of the general formula."""
+    slope = where(abs(smooth) < math.inf, smooth - detach(smooth), 0)
+    return where(is_known, detach(exact) + slope, smooth)
+
+
 def _is_listed(n: Tensor) -> Tensor:
-    return (n == floor(n)) & (n >= 0) & (n <= _LARGEST_FACTORIAL)
+    found: Tensor = (n == floor(n)) & (n >= 0) & (n <= _LARGEST_FACTORIAL)
+    return found
 
 
 def _factorial(n: Tensor) -> Tensor:
@@ -178,7 +186,9 @@ def gamma(x: Tensor) -> Tensor:
     reflected = math.pi / (sin(abs(x - rint(x)) * math.pi) * (size * rest)) / half
     is_listed = _is_listed(x - 1)
     negative = where(_is_pole(x), math.nan, reflected * _sign_of_gamma(x))
-    found = where(x < 0, negative, where(is_listed & (x > 0.5), _factorial(x - 1), rest * half))
+    found = where(
+        x < 0, negative, _exact_where(is_listed & (x > 0.5), _factorial(x - 1), rest * half)
+    )
     return where(size < 1e-17, 1 / x, found)
 
 
@@ -204,20 +214,20 @@ def _digamma(x: Tensor) -> Tensor:
 def log_beta(a: Tensor, b: Tensor) -> Tensor:
     # At two poles that cancel, the function has a limit.
     low, high = minimum(a, b), maximum(a, b)
-    low = where(_is_pole(low) & (high > 0) & _is_pole(a + b), 1 - a - b, low)
+    low = where(_is_pole(low) & _is_pole(-high) & (high > 0) & (a + b <= 0), 1 - a - b, low)
     p, q = minimum(low, high), maximum(low, high)
     total = p + q
     # Where q is large, its own log-gamma would cancel. A small one is first made large.
-    is_near = q < _LARGE
+    is_near = minimum(q, total) < _LARGE
     z, end = where(is_near, q + _LARGE, q), where(is_near, total + _LARGE, total)
     ratio = stirling_error(z) - stirling_error(end) + p - p * log(end) + (z - 0.5) * log1p(-p / end)
     ratio = ratio + where(is_near, log(_rising(total) / _rising(q)), 0)
     found = either(
         all_true(~(p <= 0)),
         lambda: lgamma(p) + ratio,
-        lambda: lgamma(p) + where(p > 0, ratio, lgamma(q) - lgamma(total)),
+        lambda: lgamma(p) + where(total > 0, ratio, lgamma(q) - lgamma(total)),
     )
-    found = where(q == 1, -log(abs(p)), where(p == 1, -log(q), found))
+    found = _exact_where((p == 1) | (q == 1), -log(abs(p * q)), found)
     return where(_is_pole(p) | _is_pole(q), math.inf, found)
 
 
@@ -225,21 +235,29 @@ def log_beta(a: Tensor, b: Tensor) -> Tensor:
 def _beta(a: Tensor, b: Tensor) -> Tensor:
     sign = _sign_of_gamma(a) * _sign_of_gamma(b) * _sign_of_gamma(a + b)
     # The logarithm of a large result would round, so a small argument is first raised by 1.
-    p, q = (where((it > 0) & (it < 1) & (a > 1e-150) & (b > 1e-150), it + 1, it) for it in (a, b))
+    is_plain = (minimum(a, b) > 1e-150) & (a + b < 1e100)
+    p, q = (where(is_plain & (it < 1), it + 1, it) for it in (a, b))
     sign = sign * where(p == a, 1, (a + b) / a) * where(q == b, 1, (p + b) / b)
     logarithm = log_beta(p, q)
-    return where(logarithm == math.inf, logarithm, exp(logarithm) * sign)
+    found = where((minimum(a, b) > 0) & (a + b == math.inf), 0, exp(logarithm) * sign)
+    return where(logarithm == math.inf, logarithm, found)
 
 
 @special("binom")
 def _binomial(n: Tensor, k: Tensor) -> Tensor:
-    found = 1 / ((n + 1) * _beta(n - k + 1, k + 1))
-    is_whole, fewer = (n == floor(n)) & (k == floor(k)), minimum(k, n - k)
+    # Beyond n it reflects, since n - k would round away the distance from a pole.
+    is_beyond, part = (k > n + 1) & ~_is_pole(n + 1), k - rint(k) - (n - rint(n))
+    beta = _beta(where(is_beyond, n + 1, n - k + 1), where(is_beyond, k - n, k + 1))
+    sine = sin((part - rint(part)) * math.pi) / math.pi
+    turns = rint(k) - rint(n) + rint(part)
+    sine = where(floor(turns * 0.5) * 2 == turns, sine, -sine)
+    smooth = where(is_beyond, sine * beta + 0, 1 / ((n + 1) * beta))
+    fewer = where(n == floor(n), minimum(k, n - k), k)
     factors = (where(fewer >= at, (n - (at - 1)) / at, 1) for at in range(1, _MOST_FACTORS + 1))
-    found = where(is_whole & (fewer >= 0) & (fewer <= _MOST_FACTORS), math.prod(factors), found)
-    is_listed = _is_listed(n) & (fewer > _MOST_FACTORS) & is_whole
-    found = where(is_listed, _factorial(n) / _factorial(k) / _factorial(n - k), found)
-    found = where(is_whole, rint(found), found)
+    listed = where(_is_listed(n), _factorial(n) / _factorial(k) / _factorial(n - k), smooth)
+    exact = where(fewer > _MOST_FACTORS, listed, math.prod(factors))
+    exact = where(n == floor(n), rint(exact), exact)
+    found = _exact_where((k == floor(k)) & (fewer >= 0), exact, smooth)
     return where(_is_pole(n) & (n < 0), math.nan, found)
 
 

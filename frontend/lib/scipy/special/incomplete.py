@@ -4,6 +4,7 @@ Each element takes as many terms as it needs, so these are loops over NumPy scal
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -34,12 +35,13 @@ from tensorscript.frontend.staging.tensors import Tensor, scalar
 from tensorscript.ir.errors import ValueLimitError
 
 _ZERO, _ONE = np.float64(0), np.float64(1)
-_EPSILON, _LEAST_ROOT = 3e-16, 1e-308
+_EPSILON, _LEAST_ROOT = 3e-16, 2.3e-308
 _MOST_TERMS, _MOST_STEPS = 10_000_000, 200
 # Where both parameters exceed this, the beta function's terms are too many to stay accurate.
 _HUGE = 1e8
 _BOTH_HUGE = "the incomplete beta function loses digits where both parameters exceed 1e8"
-_NEAR_UNDERFLOW = "this inverse loses digits in a tail that comes near the least float"
+_NEAR_UNDERFLOW = "this function loses digits in a tail that comes near the least float"
+_UNSETTLED = "this inverse loses digits for such extreme parameters"
 # From this shape on, and this near the mean, the gamma function takes Temme's expansion.
 _UNIFORM, _NEAR = 200, 0.3
 # The series of (log(gamma(2 + a)) / a - 1 + Euler's constant) / a, from its highest power.
@@ -207,7 +209,8 @@ def _beyond_mean(a: Any, b: Any, x: Any) -> Any:
 
 @from_source
 def _beta_falloff(a: Any, b: Any, x: Any, y: Any) -> tuple[Any, Any]:
-    """x**a * y**b over its value at the mean, and (a + b) * x - a. The lesser is the exact one."""
+    """x**a * y**b over its value at the mean, and (a + b) * x - a."""
+    # The lesser of x and y is the exact one.
     gap = _beyond_mean(a, b, x) if x < y else -_beyond_mean(b, a, y)
     return _falloff(a, x * (a + b), gap) * _falloff(b, y * (a + b), -gap), gap
 
@@ -248,7 +251,9 @@ def _incomplete_beta(a: Tensor, b: Tensor, x: Tensor, y: Tensor) -> Tensor:
     found = each(_lower_beta, a, b, _beta_scale(a, b), where(is_valid, x, math.nan), y)
     at_zero, at_one = (a == 0) | (b == math.inf), (b == 0) | (a == math.inf)
     is_inside = (x > 0) & (y > 0) & ~(at_zero | at_one)
-    _require_range(~(is_inside & (minimum(a, b) > _HUGE) & (found > 0) & (found < 1)), _BOTH_HUGE)
+    is_sure = (minimum(a, b) <= _HUGE) | (found == 0) | (found == 1)
+    _require_range(is_sure | ~(is_inside & is_valid), _BOTH_HUGE)
+    _require_range(~(is_inside & (a < 1) & (x * (a + b) < _LEAST_ROOT)), _NEAR_UNDERFLOW)
     found = where(x == 0, 0, where((y == 0) | at_zero, 1, where(at_one, 0, found)))
     return where(is_valid & ~(at_zero & at_one), found, math.nan)
 
@@ -257,28 +262,33 @@ def _incomplete_beta(a: Tensor, b: Tensor, x: Tensor, y: Tensor) -> Tensor:
 def _solve(tail_at: Any, goal: Any, start: Any, direction: Any, size: Any) -> Any:
     """Newton's method on the logarithms of a tail and of its variable, in which it is concave.
 
-    The tail's width falls with the root of `size`.
+    The tail's width falls with the root of `size`. It gives NaN if it does not settle.
     """
-    step, place, value, count = _ONE, _ZERO, start, 0
-    while (
-        abs(step) > 1e-9 / np.sqrt(size + 1) + 3e-16 and abs(place) < 1500 and count < _MOST_STEPS
-    ):
-        value = start * np.exp(place)
+    step, value, last = _ONE, start, start
+    for count in range(1, _MOST_STEPS):
         tail, slope = tail_at(value)
-        count += 1
         if tail > 1e-305 or count == 1:
+            most = np.minimum(2.0**count, 700.0)
             step = direction * np.log(goal / tail) * tail / slope
-            step = np.minimum(np.maximum(step, -count - abs(place)), count + abs(place))
-            place += step
+            step, last = np.minimum(np.maximum(step, -most), most), value
+            if not abs(step) > 1e-9 / np.sqrt(size + 1) + 3e-16:
+                return value * np.exp(step)
+            if value == _LEAST_ROOT and step < 0:
+                return _ZERO
         else:
             step *= 0.5  # It has gone too far.
-            place -= step
-    # The last step is finer than `place` can hold.
-    return value * np.exp(step)
+        value = np.maximum(last * np.exp(step), _LEAST_ROOT)
+    return np.float64(np.nan)
+
+
+def _root(kernel: Callable[..., Any], goal: Tensor, *parameters: Tensor) -> Tensor:
+    found = each(kernel, goal, *parameters)
+    _require_range((found == found) | (goal != goal), _UNSETTLED)
+    return found
 
 
 @from_source
-def _gamma_root(a: Any, scale: Any, goal: Any, direction: Any) -> Any:
+def _gamma_root(goal: Any, a: Any, scale: Any, direction: Any) -> Any:
     return _solve(lambda x: _gamma_tail(a, scale, x, direction < 0), goal, a, direction, a)
 
 
@@ -290,14 +300,13 @@ def _goal(is_valid: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
 
 
 def _inverse_gamma(a: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
-    goal = _goal(a > 0, lower, upper)
-    found = each(_gamma_root, a, _gamma_scale(a), goal, copysign(1.0, upper - lower))
-    found = where(found < _LEAST_ROOT, 0, found)
+    goal = _goal((a > 0) & (a < math.inf), lower, upper)
+    found = _root(_gamma_root, goal, a, _gamma_scale(a), copysign(1.0, upper - lower))
     return where(a >= 0, where(lower == 0, 0, where(upper == 0, math.inf, found)), math.nan)
 
 
 @from_source
-def _beta_root(a: Any, b: Any, scale: Any, goal: Any) -> Any:
+def _beta_root(goal: Any, a: Any, b: Any, scale: Any) -> Any:
     def tail_at(odds: Any) -> Any:
         x = odds / (1 + odds) if odds < 1 else 1 / (1 + 1 / odds)
         return _beta_tail(a, b, scale, x, 1 / (1 + odds))
@@ -310,8 +319,8 @@ def _beta_odds(a: Tensor, b: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
     is_low, is_valid = lower <= upper, (a > 0) & (b > 0) & (lower >= 0) & (upper >= 0)
     goal = _goal(is_valid, lower, upper)
     _require_range(~((minimum(a, b) > _HUGE) & (goal > 0)), _BOTH_HUGE)
-    found = each(_beta_root, where(is_low, a, b), where(is_low, b, a), _beta_scale(a, b), goal)
-    found = where((minimum(lower, upper) == 0) | (found < _LEAST_ROOT), 0, found)
+    found = _root(_beta_root, goal, where(is_low, a, b), where(is_low, b, a), _beta_scale(a, b))
+    found = where(minimum(lower, upper) == 0, 0, found)
     return where(is_valid, where(is_low, found, 1 / found), math.nan)
 
 
@@ -333,7 +342,7 @@ def _student_quantile(freedom: Tensor, p: Tensor) -> Tensor:
     count, half = minimum(freedom, 1e20), scalar(0.5, "float64")
     odds = _beta_odds(count * 0.5, half, minimum(p, 1 - p) * 2, abs(p * 2 - 1))
     _require_range(~((odds == 0) & (p > 0) & (p < 1)), _NEAR_UNDERFLOW)
-    return copysign(sqrt(count) / sqrt(odds), p - 0.5)
+    return copysign(sqrt(count) / sqrt(odds), where(p == 0, 1, p - 0.5))
 
 
 def _fisher(m: Tensor, n: Tensor, x: Tensor, *, upper: bool) -> Tensor:

@@ -8,10 +8,9 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FunctionType, MethodType
-from typing import Any
 
 _PACKAGES = ("xdsl.", "tensorscript.")
-_METHOD_MAKER, _CLASS_MAKER = "_create_fn", "_process_class"
+_DATACLASSES = vars(dataclasses)
 _first_import = threading.Lock()
 
 
@@ -36,52 +35,63 @@ def _late_methods() -> Iterator[None]:
     if sys.version_info >= (3, 13) or not _first_import.acquire(blocking=False):
         yield
         return
-    make, process = getattr(dataclasses, _METHOD_MAKER), getattr(dataclasses, _CLASS_MAKER)
+    usual = _DATACLASSES["_process_class"]
 
-    def make_late(name: str, *args: Any, **kwargs: Any) -> object:
-        made = functools.partial(make, name, *args, **kwargs)
-        home = str((kwargs.get("globals") or {}).get("__name__"))
-        # A `__repr__` is wrapped, which needs a function.
-        late = _on_first_call if name == "__repr__" else _LateMethod
-        return late(made, name) if home.startswith(_PACKAGES) else made()
+    def process(cls: type, *args: object) -> object:
+        if not cls.__module__.startswith(_PACKAGES):
+            return usual(cls, *args)
+        cls.__doc__ = cls.__doc__ or cls.__name__  # else it is made from `__init__`
+        return _late_process(usual)(cls, *args)
 
-    def process_late(cls: type, *args: object) -> object:
-        if cls.__module__.startswith(_PACKAGES):
-            cls.__doc__ = cls.__doc__ or cls.__name__  # else it is made from `__init__`
-        return process(cls, *args)
-
-    setattr(dataclasses, _METHOD_MAKER, make_late)
-    setattr(dataclasses, _CLASS_MAKER, process_late)
+    _DATACLASSES["_process_class"] = process
     try:
         yield
     finally:
-        setattr(dataclasses, _METHOD_MAKER, make)
-        setattr(dataclasses, _CLASS_MAKER, process)
+        _DATACLASSES["_process_class"] = usual
         _first_import.release()
+
+
+@functools.cache
+def _late_process(usual: FunctionType) -> FunctionType:
+    """A copy of the function that makes a dataclass, which calls late makers of methods."""
+    init, text, compare, add_hash, frozen = (
+        _DATACLASSES[name]
+        for name in ("_init_fn", "_repr_fn", "_cmp_fn", "_hash_add", "_frozen_get_del_attr")
+    )
+
+    def refusal(number: int, *args: object) -> FunctionType:
+        made: FunctionType = frozen(*args)[number]
+        return made
+
+    late_hash = functools.partial(_LateMethod, "__hash__", add_hash)
+    makers = {
+        "_init_fn": functools.partial(_LateMethod, "__init__", init),
+        "_repr_fn": functools.partial(_LateMethod, "__repr__", text),
+        "_cmp_fn": lambda name, *args, globals: _LateMethod(name, compare, name, *args, globals),
+        "_hash_action": {
+            key: late_hash if action is add_hash else action
+            for key, action in _DATACLASSES["_hash_action"].items()
+        },
+        "_frozen_get_del_attr": lambda *args: (
+            _LateMethod("__setattr__", refusal, 0, *args),
+            _LateMethod("__delattr__", refusal, 1, *args),
+        ),
+    }
+    return FunctionType(usual.__code__, _DATACLASSES | makers)
 
 
 class _LateMethod:
     """A class's attribute, which puts the method in its own place when it is first read."""
 
-    def __init__(self, make: Callable[[], FunctionType], name: str) -> None:
-        self._make, self.__name__ = make, name
+    __slots__ = ("__name__", "_args", "_make")
+
+    def __init__(self, name: str, make: Callable[..., FunctionType], *args: object) -> None:
+        self.__name__, self._make, self._args = name, make, args
 
     def __get__(self, instance: object, owner: type) -> object:
-        method = self._make()
+        method = self._make(*self._args)
         for cls in owner.__mro__:
             if vars(cls).get(self.__name__) is self:
                 method.__qualname__ = f"{cls.__qualname__}.{self.__name__}"
                 setattr(cls, self.__name__, method)
         return method if instance is None else MethodType(method, instance)
-
-
-def _on_first_call(make: Callable[[], FunctionType], name: str) -> object:
-    made: list[FunctionType] = []
-
-    def method(instance: object) -> object:
-        if not made:
-            made.append(make())
-        return made[0](instance)
-
-    method.__name__ = name
-    return method

@@ -126,10 +126,8 @@ class _Writer:
             elif not isinstance(spec, specs.Tensor):
                 self._words.append(self._number(x, spec))
             elif spec.kind == "array":
-                self._words += self._array(x, spec)
-                if len(specs.leaves_of(parameters[:position])) in ordering:
-                    flags = stub.load(x, _FLAGS, self._scratch)
-                    stub.jump_if_zero(self._masked(flags, _C_CONTIGUOUS), "decline")
+                is_ordering = len(specs.leaves_of(parameters[:position])) in ordering
+                self._words += self._array(x, spec, only_contiguous=is_ordering)
             else:
                 self._require_field(x, _TYPE, stub.pointer_to(np.dtype(spec.dtype).type))
                 content = stub.compute(Step.ADD, x, stub.constant(_CONTENT), x)
@@ -146,10 +144,13 @@ class _Writer:
         self._require(overflow, stub.constant(0))
         return x
 
-    def _array(self, x: Slot, spec: specs.Tensor) -> list[Slot]:
+    def _array(self, x: Slot, spec: specs.Tensor, *, only_contiguous: bool) -> list[Slot]:
         stub, dtype = self.stub, np.dtype(spec.dtype)
         self._require_field(x, _TYPE, stub.pointer_to(np.ndarray))
         self._require_field(x, _DTYPE, stub.pointer_to(dtype))
+        if only_contiguous:
+            flags = stub.load(x, _FLAGS, self._scratch)
+            stub.jump_if_zero(self._masked(flags, _C_CONTIGUOUS), "decline")
         rank = self._masked(stub.load(x, _RANK, self._scratch), _C_INT)
         self._require(rank, stub.constant(len(spec.dims)))
         sizes, strides = self._row(x, _SIZES, spec), self._row(x, _STRIDES, spec)

@@ -77,6 +77,14 @@ def test_native_code_leaves_its_fast_path_for_another_order(program, convert):
         assert memory_orders(got) == memory_orders(want)
 
 
+def test_a_stub_goes_by_the_flags_of_an_array_whatever_it_holds():
+    compiled = ts.compile(lambda x: x + 1, [(np.zeros((3, 4), int),)])
+    for value in (0, -1):
+        for order in "CF":
+            x = np.full((3, 4), value, order=order)
+            assert compiled(x).strides == x.strides
+
+
 def test_what_shares_memory_still_does():
     def program(x):
         y = x * 2

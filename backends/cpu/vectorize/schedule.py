@@ -89,19 +89,17 @@ def repeated_nodes(axes: Sequence[Axis], vector: Axis | None, root: Expr) -> dic
         while loops and loops[-1] not in node.axes:
             loops = loops[:-1]
         along = along if along in node.axes else None
-        repeats = sum(usual_extent(axis) for axis in loops if axis not in node.axes)
+        repeating = [axis for axis in loops if axis not in node.axes]
+        repeats = sum(map(usual_extent, repeating))
         if repeats >= _REPEATS_WORTH_SAVING and not isinstance(node, Index | Axis | Row | Address):
             work = sum(
                 node_cost(n, along if along in n.axes else None, lanes)
                 for n in moved_by([node], loops[-1:])
             )
             # A few vectors are done at once, and beside them some scalar steps cost nothing.
-            is_one_trip = repeats <= _MOST_LANES and [vector] == [
-                a for a in loops if a not in node.axes
-            ]
-            if work >= (_LIGHT_BODY if is_one_trip else _WORK_WORTH_SAVING) or isinstance(
-                node, Loop
-            ):
+            is_one_trip = repeats <= _MOST_LANES and repeating == [vector]
+            least = _LIGHT_BODY if is_one_trip else _WORK_WORTH_SAVING
+            if work >= least or isinstance(node, Loop):
                 found[node] = innermost([axis for axis in loops if axis in node.axes], along)
                 continue
         if isinstance(node, Loop):

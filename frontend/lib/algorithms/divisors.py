@@ -25,4 +25,6 @@ def gcd(a: Tensor, b: Tensor) -> Tensor:
 
 
 def lcm(a: Tensor, b: Tensor) -> Tensor:
-    return abs(a) // gcd(a, b) * abs(b)
+    multiple: Tensor = abs(a) // gcd(a, b) * abs(b)
+    # PyTorch drops the sign of a product that has overflowed, and C multiplies in 32 bits or more.
+    return abs(multiple) if a.kind == "torch" and a.dtype in ("int32", "int64") else multiple

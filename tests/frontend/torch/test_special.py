@@ -83,3 +83,13 @@ def test_against_values_computed_with_forty_digits(name, x, exact):
     point = torch.tensor(x, dtype=torch.double)
     found = interpreted(f"torch.special.{name}(at)", at=point)()
     assert found.item() == pytest.approx(exact, rel=2e-15, abs=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.int32, torch.int64])
+def test_common_multiples_that_overflow(dtype):
+    def program(x):
+        return x.gcd(x[:, None]), x.lcm(x[:, None])
+
+    most = torch.iinfo(dtype).max
+    x = torch.tensor([0, 6, -4, most, most - 1, 1 - most], dtype=dtype)
+    torch.testing.assert_close(ts.script(program)(x), program(x), rtol=0, atol=0)

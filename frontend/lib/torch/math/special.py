@@ -238,7 +238,7 @@ def _define_polynomial(name: str, first: unary.Unary, following: Recurrence) -> 
         given, n = views.broadcast_tensors(promote_to_float(input, other))
         x, degrees = prims.cast(detach(given), "float64"), prims.cast(n, "int64")
         x = x * 2 - 1 if name.startswith("shifted") else x
-        if isinstance(other, int) and 0 < other <= _MOST_UNROLLED_DEGREE:
+        if isinstance(other, int) and 1 < other <= _MOST_UNROLLED_DEGREE:
             earlier, latest = full((), 1, x.dtype), first(x)
             for k in range(1, other):
                 earlier, latest = latest, following(x, k, latest, earlier)

@@ -12,6 +12,7 @@ from xdsl.ir import Operation, SSAValue
 
 from tensorscript.frontend.core.calls.saving import Kept, parts_at
 from tensorscript.frontend.core.state.gradients import Mode, Requirement, gradients
+from tensorscript.frontend.entry.tracked_results import may_be_recorded
 from tensorscript.frontend.staging.stage import Call, stage
 from tensorscript.ir import ops
 from tensorscript.ir.analysis.aliases import AliasDb
@@ -43,7 +44,7 @@ def mark_saved_tensors(
         return
     search = _Search(graph, aliases(), paths, writes, [*given, *tracked_weights])
     marks = list(search.marks(requests, is_followed=is_followed))
-    if is_followed and schema.written:
+    if is_followed and schema.written and may_be_recorded(graph):
         graph.schema = replace(schema, saved_writes=tuple(search.saved_inputs()))
     for call, mark in marks:
         build = Builder.before(call.last)

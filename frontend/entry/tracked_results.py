@@ -75,14 +75,20 @@ def find_spent_results(graph: Graph, paths: Callable[[], Paths]) -> tuple[int, .
     return tuple(at for at, it in enumerate(graph.outputs) if it in after)
 
 
+def may_be_recorded(graph: Graph) -> bool:
+    """Whether a call may be a node of its caller's graph. A snapshot's weights are frozen."""
+    schema = graph.schema
+    arguments = graph.inputs[: len(graph.inputs) - len(schema.state.leaves)]
+    has_floats = any(holds_torch_tensors(it, floating=True) for it in arguments)
+    return bool(schema.gradient_outputs) and (has_floats or session().outside.is_live)
+
+
 def describe_tracking(graph: Graph, found: Sequence[Operation]) -> None:
     """Fill in the signature, once the graph says where gradients stop."""
     schema, outside = graph.schema, session().outside
     is_called = outside.is_live or session().speculation.is_for_python
     own = _own_leaves(graph) if found else []
-    varies = schema.gradient_outputs and any(
-        isinstance(it, _CHOOSING) for it in graph.module.walk()
-    )
+    varies = may_be_recorded(graph) and any(isinstance(it, _CHOOSING) for it in graph.module.walk())
     graph.schema = replace(schema, spent_results=())
     if not is_called or isinstance(schema.result, specs.Stream) or not (own or varies):
         return

@@ -1,6 +1,7 @@
 """What a call checks of its caller's autocast, which the graph cannot know."""
 
 import ctypes
+import operator
 import sys
 import threading
 import weakref
@@ -20,6 +21,9 @@ BACKWARD_HINT = (
 )
 # A write through `.data` moves no version counter, so this many bytes are compared as well.
 _SAMPLE = 256
+_VERSION = operator.attrgetter("_version")
+# By the id of a tensor: a weak reference to it, its version, and those bytes.
+Seen = dict[int, tuple[object, int, bytes]]
 
 
 def is_in_block() -> bool:
@@ -33,7 +37,7 @@ class _Cache(threading.local):
     """The leaves that Python would have put into this thread's cache, as they were then."""
 
     def __init__(self) -> None:
-        self.seen: dict[int, tuple[Any, object]] = {}
+        self.seen: Seen = {}
         self._probe: Any = None
 
     def was_emptied(self) -> bool:
@@ -59,25 +63,44 @@ class _Cache(threading.local):
 _CACHE = _Cache()
 
 
-def _contents(tensor: Any) -> object:
-    address, is_plain = tensor.data_ptr(), tensor.is_cpu and tensor.is_contiguous()
-    sample = is_plain and ctypes.string_at(address, min(tensor.nbytes, _SAMPLE))
-    return tensor._version, address, sample
+class Leaves:
+    """The named tensors that autocast would cache. Their memory must stay where it is."""
+
+    def __init__(self, tensors: Iterable[tuple[str, Any]]) -> None:
+        found = {id(it): (name, it) for name, it in tensors if it.requires_grad and it.is_leaf}
+        self._names = {key: name for key, (name, _) in found.items()}
+        self._tensors = [it for _, it in found.values()]
+        self._references = [*map(weakref.ref, self._tensors)]
+        self._samples = [*map(_sample_of, self._tensors)]
+
+    def __bool__(self) -> bool:
+        return bool(self._tensors)
+
+    def note(self, seen: Seen) -> None:
+        """Add them to those of this block, or raise if one has changed since it was added."""
+        versions, samples = map(_VERSION, self._tensors), map(memoryview.tobytes, self._samples)
+        contents = zip(self._references, versions, samples, strict=True)
+        for key, now in zip(self._names, contents, strict=True):
+            before = seen.setdefault(key, now)
+            if before[0] is not now[0]:
+                seen[key] = now
+            elif before != now:
+                name = f"`{self._names[key]}`"
+                raise UnsupportedLimitError(f"{STALE.format(name)}. {STALE_HINT}")
 
 
-def require_fresh(tensors: Iterable[tuple[str, Any]]) -> None:
-    """Raise if one of these named tensors has changed since an earlier call in the same block."""
-    leaves = [(name, it) for name, it in tensors if it.requires_grad and it.is_leaf]
-    if leaves and _CACHE.was_emptied():
+def _sample_of(tensor: Any) -> memoryview:
+    is_plain = tensor.is_cpu and tensor.is_contiguous()
+    size = min(tensor.nbytes, _SAMPLE) if is_plain else 0
+    return memoryview((ctypes.c_char * size).from_address(tensor.data_ptr()) if size else b"")
+
+
+def require_fresh(*groups: Leaves) -> None:
+    """Raise if one of these has changed since an earlier call in the same block."""
+    if any(groups) and _CACHE.was_emptied():
         _CACHE.seen.clear()
-    seen = _CACHE.seen
-    for name, tensor in leaves:
-        now = _contents(tensor)
-        reference, before = seen.get(id(tensor), (bool, None))
-        if reference() is not tensor:
-            seen[id(tensor)] = weakref.ref(tensor), now
-        elif before != now:
-            raise UnsupportedLimitError(f"{STALE.format(f'`{name}`')}. {STALE_HINT}")
+    for leaves in filter(None, groups):
+        leaves.note(_CACHE.seen)
 
 
 def require_off(devices: Sequence[str], *cotangents: object) -> None:

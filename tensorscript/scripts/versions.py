@@ -129,6 +129,11 @@ class Specialisation:
         conditions = (it for it in self.guards.conditions if type(it) is SameClass)
         self._modules[:] = [it.subject for it in conditions if is_module(it.subject)]
         if self.uses_autocast_cache:
+            named, names = self._bindings.weights, self.schema.cached_casts
+            self._cast_weights = autocast.Leaves(
+                (it, named[it][0].subject) for it in names if it in named
+            )
+            self._cast_inputs = [it for it in names if it not in named]
             self.shortcut = partial(self._checked, self.shortcut)
         # This comes last, so that no other thread finds the new guards with the old weights.
         self.guards.arm()
@@ -142,19 +147,18 @@ class Specialisation:
         """Refuse a call in which PyTorch would use a weight's old value from the caller's block."""
         if not autocast.is_in_block():
             return
-        schema, weights, torch = self.schema, self._bindings.weights, sys.modules["torch"]
+        schema, torch = self.schema, sys.modules["torch"]
         if schema.clears_casts:
             torch.clear_autocast_cache()
             return
         given = zip(schema.parameters, schema.bind(args, kwargs), strict=True)
         named = {it.name: value for it, value in given} | _read_state(self._bindings)
-        found = [
-            (name, weights[name][0].subject) for name in schema.cached_casts if name in weights
-        ]
-        for name in filter(named.__contains__, schema.cached_casts):
-            leaves = torch.utils._pytree.tree_leaves(named[name])
+        found = []
+        for name in filter(named.__contains__, self._cast_inputs):
+            value = named[name]
+            leaves = [value] if is_torch_tensor(value) else torch.utils._pytree.tree_leaves(value)
             found += [(name, it) for it in leaves if is_torch_tensor(it)]
-        autocast.require_fresh(found)
+        autocast.require_fresh(self._cast_weights, autocast.Leaves(found))
 
     def is_current(self) -> bool:
         """Whether the version's guards hold, if need be once it is bound to new values."""

@@ -170,12 +170,20 @@ class CallSource:
                 names, rank = [it.partition(" ")[0] for it in words[2:]], len(words) // 2 - 1
                 self._ordering.append((at, names[:rank], names[rank:]))
 
-    def _has_other_orders(self) -> str:
-        """An expression for whether a result needs another order than the code gives it."""
+    def _in_order(self, result: str) -> str:
+        """Have a result copied into the order that strided inputs give it, or decline those."""
+        orders = self._signature.result_orders
         are_falling = " and ".join(" >= ".join([*it, "0"]) for _, _, it in self._ordering)
-        inputs = [f"({at}, ({listed(a)}), ({listed(b)}))" for at, a, b in self._ordering]
-        are_usual = self._name(self._signature.result_orders.are_usual)
-        return f"not ({are_falling} or {are_usual}(({listed(inputs)})))"
+        measured = [f"({at}, ({listed(a)}), ({listed(b)}))" for at, a, b in self._ordering]
+        inputs = f"({listed(measured)})"
+        if self._shares_outputs or type(self) is not CallSource:
+            self._wrong_sizes.append(
+                f"not ({are_falling} or {self._name(orders.are_usual)}({inputs}))"
+            )
+            return result
+        is_taken = f"(is_plain := {are_falling}) or {self._name(orders.are_best_copied)}({inputs})"
+        self._wrong_sizes.append(f"not ({is_taken})")
+        return f"{result} if is_plain else {self._name(orders.reordered)}({result}, {inputs})"
 
     def add_parked(self, spec: specs.Cell, state_key: str) -> None:
         """Take one more cell, from a parked state."""
@@ -401,7 +409,7 @@ class CallSource:
                 self._wrong_sizes.append(f"len(inputs) != len({{{ids}}})")
             blocks = ", parked.blocks" if self._parked else ""
             share_outputs = f"outputs = SharedOutputs(inputs, weights, weights_by_key{blocks})"
-        self._wrong_sizes += [self._has_other_orders()] if self._ordering else []
+        result = self._in_order(result) if self._ordering else result
         is_recording = self._name(torch.is_grad_enabled if torch else bool)
         needs_autograd = f"{is_recording}() and ({' or '.join(tracked)})" if tracked else "False"
         if torch is not None and self._signature.needs_recording:

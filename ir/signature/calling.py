@@ -11,6 +11,7 @@ import numpy as np
 from tensorscript.ir.errors import ArgumentError, UnsupportedLimitError
 from tensorscript.ir.signature import autocast, autograd, specs, structured_results
 from tensorscript.ir.signature.arguments import flatten_arguments, require_absent
+from tensorscript.ir.signature.complex_results import with_shared_parts
 from tensorscript.ir.signature.inner_results import guard_inner_results
 from tensorscript.ir.signature.marshal import Marshal, arrays_in
 from tensorscript.ir.signature.marshal.streaming import for_streams
@@ -131,6 +132,8 @@ def run_flat(signature: Signature, marshal: Marshal, run: Executor, leaves: list
             _as_view(marshal, it, given) if at in signature.views else it
             for at, it in enumerate(results)
         ]
+    if len(signature.complex_results) > 1:
+        results = with_shared_parts(signature.complex_results, results, marshal.is_unclaimed)
     if signature.own_results:
         track_own_results(signature, marshal, results)
     if autograd.is_recording() and _may_overlap(signature, results):

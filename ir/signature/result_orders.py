@@ -1,5 +1,6 @@
 """Gives a call's new results the order in memory that they have in their library."""
 
+import math
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -8,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tensorscript.ir.objects.relocation import relocated
 from tensorscript.ir.signature import order_rules
-from tensorscript.ir.signature.marshal.values import arrays_in
+from tensorscript.ir.signature.marshal.values import arrays_in, is_torch_tensor
 from tensorscript.ir.signature.order_rules import (
     INPUT,
     POINTWISE,
@@ -28,7 +30,11 @@ Run = Callable[[list[Any]], Sequence[Any]]
 _Given = tuple[tuple[int, tuple[Layout, ...]], ...]
 # By a result's position, the orders that it may have.
 _Wanted = dict[int, list[Axes]]
+# The position, the shape and the strides of some inputs.
+_Measured = tuple[tuple[int, tuple[int, ...], tuple[int, ...]], ...]
 _MOST_REMEMBERED = 256
+# Up to so many elements, a copy takes less time than the general path.
+_MOST_COPIED = 2**14
 
 
 class ResultOrders:
@@ -46,7 +52,7 @@ class ResultOrders:
         self.inputs = [it.numbers[0] for it in rules if it.kind == INPUT]
         self._is_pointwise = Rule(POINTWISE) in rules
         self._by_layouts: dict[_Given, _Wanted] = {}
-        self._by_strides: dict[tuple[Any, ...], bool] = {}
+        self._by_strides: dict[_Measured, _Wanted] = {}
         self._usual = self._wanted(())
         self._is_usually_c = all(map(_is_sorted, (a for it in self._usual.values() for a in it)))
 
@@ -61,12 +67,34 @@ class ResultOrders:
             _remember(self._by_layouts, given, wanted)
         return wanted
 
-    def are_usual(self, inputs: tuple[tuple[int, tuple[int, ...], tuple[int, ...]], ...]) -> bool:
-        """Whether inputs of these positions, shapes and strides do as contiguous ones would."""
+    def _wanted_for(self, inputs: _Measured) -> _Wanted:
         if (found := self._by_strides.get(inputs)) is None:
             given = tuple((at, (layout_of(shape, strides),)) for at, shape, strides in inputs)
-            _remember(self._by_strides, inputs, found := self._wanted(given) == self._usual)
+            _remember(self._by_strides, inputs, found := self._wanted(given))
         return found
+
+    def are_usual(self, inputs: _Measured) -> bool:
+        """Whether these inputs give the results the orders that contiguous ones would."""
+        return self._wanted_for(inputs) == self._usual
+
+    def are_best_copied(self, inputs: _Measured) -> bool:
+        """Whether to copy the results of these inputs, where the general path might relabel."""
+        return (
+            not self._is_pointwise
+            or math.prod(inputs[0][1]) <= _MOST_COPIED
+            or self.are_usual(inputs)
+        )
+
+    def reordered(self, result: Any, inputs: _Measured) -> Any:
+        """A fast path's result, which is a tensor or a flat tuple that shares no memory."""
+        items = [*result] if type(result) is tuple else [result]
+        for at, orders in self._wanted_for(inputs).items():
+            is_tensor = is_torch_tensor(items[at])
+            array = items[at].numpy(force=True) if is_tensor else items[at]
+            if _is_misordered(array, orders):
+                copy = _copy(array, orders[0])
+                items[at] = sys.modules["torch"].from_numpy(copy) if is_tensor else copy
+        return tuple(items) if type(result) is tuple else items[0]
 
     def around(self, run: Run, leaves: list[Any], weights: Sequence[Any]) -> Run:
         """What runs the call of these inputs, and copies each result that has another order."""
@@ -124,17 +152,29 @@ def _in_order(
         id(array): (array, orders[0])
         for at, orders in wanted.items()
         for array in arrays_in([results[at]])
-        if orders and not any(_is_ordered(array, axes) for axes in orders)
+        if _is_misordered(array, orders)
     }
     if not moved:
         return results
-    # A copy must not part what shares memory.
+    # A copy takes its views along. It must not part from the caller's memory.
     arrays = [*{id(it): it for it in arrays_in([*results, *leaves])}.values()]
-    shared = {id(arrays[at]) for at in overlapping(arrays, given)}.union(map(id, given))
-    copies = {key: _copy(*it) for key, it in moved.items() if key not in shared}
+    shared, copies = [arrays[at] for at in overlapping(arrays)], dict[int, Any]()
+    for key, (array, axes) in sorted(moved.items(), key=lambda it: -it[1][0].size):
+        views = [it for it in shared if it is not array and np.shares_memory(it, array)]
+        is_own = not any(np.may_share_memory(array, it) for it in given)
+        if is_own and key not in copies and not (views and isinstance(array, GpuArray)):
+            copy = _copy(array, axes)
+            carried = {id(it): relocated(it, array, copy) for it in views}
+            if all(it is not None for it in carried.values()):
+                copies |= {key: copy, **carried}
     _replace(found := [*results], copies)
     _replace([it for it in leaves if isinstance(it, list)], copies)
     return found
+
+
+def _is_misordered(array: Any, orders: Sequence[Axes]) -> bool:
+    is_array = isinstance(array, np.ndarray)
+    return is_array and bool(orders) and not any(_is_ordered(array, axes) for axes in orders)
 
 
 def _is_ordered(array: NDArray[Any], axes: Axes) -> bool:

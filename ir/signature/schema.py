@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from tensorscript.ir.errors import ArgumentError
 from tensorscript.ir.signature import specs, structured_results
 from tensorscript.ir.signature.class_refs import DICT
+from tensorscript.ir.signature.complex_results import complex_leaves
 from tensorscript.ir.signature.recording import Effects
 from tensorscript.ir.signature.result_orders import ResultOrders
 from tensorscript.ir.signature.spec_json import checked, from_json, to_json
@@ -165,6 +166,10 @@ class Signature:
     @cached_property
     def result_orders(self) -> ResultOrders:
         return ResultOrders(self.orders, len(self.input_leaves), len(self.result.leaves))
+
+    @cached_property
+    def complex_results(self) -> tuple[int, ...]:
+        return tuple(complex_leaves(self.result))
 
     @cached_property
     def returns_structured(self) -> bool:

@@ -245,3 +245,15 @@ def test_the_dicts_that_a_program_selects_are_the_callers():
     given = arguments(5)
     for program in ts.script(ranked), ts.compile(ranked, [arguments(2), arguments(3)]):
         assert identities(program(*given)) == identities(ranked(*given))
+
+
+def test_complex_results_that_overlap_share_their_memory():
+    def program(x):
+        y = x * 2j
+        return y[:2], y[1:], x * 1j
+
+    x = torch.arange(1.0, 4.0)
+    found = [it(x) for it in (program, ts.script(program), ts.compile(program, [(x,)]))]
+    for first, *_ in found:
+        first.zero_()
+    torch.testing.assert_close(found[1:], found[:1] * 2)

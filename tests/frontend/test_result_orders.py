@@ -88,11 +88,21 @@ def test_a_stub_goes_by_the_flags_of_an_array_whatever_it_holds():
 def test_what_shares_memory_still_does():
     def program(x):
         y = x * 2
-        return y, y, x if x.sum() < 99 else y
+        return y, y, y[1:, 0], x if x.sum() < 99 else x + 1
 
     x = np.asfortranarray(CUBE)
-    first, second, third = ts.script(program)(x)
-    assert first is second and first.flags.f_contiguous and third is x
+    first, second, part, last = ts.script(program)(x)
+    assert first is second and first.flags.f_contiguous and last is x
+    assert part.strides == program(x)[2].strides and np.shares_memory(part, first)
+    assert_same(part, program(x)[2])
+
+
+def test_a_large_pointwise_call_runs_on_memory_as_it_lies():
+    x, y = np.random.default_rng(0).normal(size=(2, 150, 120))
+    compiled = ts.compile(scaled, [(x.T.copy(), y.T.copy())])
+    for pair in (x.T, y.T), (x.T, y.T.copy()):
+        assert_same(compiled(*pair), scaled(*pair))
+        assert memory_orders(compiled(*pair)) == memory_orders(scaled(*pair))
 
 
 def test_a_gradient_passes_through_a_result_that_is_copied():

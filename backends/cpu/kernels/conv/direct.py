@@ -43,6 +43,8 @@ from tensorscript.backends.native.tir import Index, Pointer, Value
 from tensorscript.ir import ops
 from tensorscript.ir.types import dtype_of
 
+_HIDING_DEPTH = 64  # sums of so many terms take far longer than the code around their tiles
+
 
 class Direct:
     """The schedule that fits every convolution."""
@@ -94,8 +96,9 @@ class Direct:
     def emit(
         self, source: Strided, weight: Packed | Strided, scratch: Pointer, store: WindowStore
     ) -> None:
-        tir.mark_direct()
         filters, channels, *window = weight_sizes(self.op, weight)
+        if (tir.known(product([channels, *window])) or 0) >= _HIDING_DEPTH:
+            tir.mark_direct()
         if tir.known(filters) == 0:
             return
         axes, room = self._axes(source, weight), scratch.cast(self.dtype)

@@ -1,5 +1,6 @@
 """Calls of functions under `@njit` and `@jit`, and the small helpers that those use."""
 
+import inspect
 import operator
 import types
 from collections.abc import Callable, Sequence
@@ -67,7 +68,15 @@ def _call(dispatcher: Any, /, *args: Value, **kwargs: Value) -> Value:
     else:
         given = bind_parameters(closure_of(dispatcher.py_func), args, kwargs)
         result = _call_declared(run, dispatcher.nopython_signatures, given, is_from_python)
+    if is_from_python and inspect.isgeneratorfunction(dispatcher.py_func):
+        return invoke(_boxed_items, result)
     return boxed(result) if is_from_python else unified(result)
+
+
+@from_source
+def _boxed_items(generator: Any) -> Any:
+    for item in generator:
+        yield boxed(item)
 
 
 def _call_declared(

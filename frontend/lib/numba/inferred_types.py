@@ -6,7 +6,9 @@ so Numba is asked only about a number that could be wider, at a place where path
 """
 
 import ast
+import dis
 import functools
+import itertools
 import types
 import warnings
 from collections import defaultdict
@@ -195,17 +197,17 @@ class Inference:
             or (typed := _inferred(self)) is None
         ):
             return value
-        statements = [it for line in lines for it in typed.by_line.get(line, ())]
         if isinstance(node, ast.Name):
+            statements = (it for line in lines for it in typed.by_line.get(line, ()))
             read = (var for it in statements if not _is_phi(it) for var in _operands(it))
             found = {typed.types.get(it.name) for it in read if it.unversioned_name == node.id}
         else:
-            found = {it for phi in typed.choices(lines) if (it := typed.result_of(phi, value))}
+            found = {typed.joined_at(it) for it in _offsets_after(self.function, node)}
         options = {_types.unliteral(it) for it in found if it is not None}
         if len(options) > 1 and any(_widened(value, it) is not value for it in options):
             raise CompileError(
-                "Numba gives the values of this statement several types, on paths that meet here",
-                "Give each choice a statement of its own, or one type on all paths.",
+                "Numba gives this value several types within one line",
+                "Give each statement a line of its own.",
             )
         return _widened(value, options.pop()) if options else value
 
@@ -236,18 +238,20 @@ class _Typed:
             for statement in block.body:
                 self.by_line[statement.loc.line].append(statement)
 
-    def choices(self, lines: range) -> Iterator[Any]:
-        """The joins of the conditional expressions of these lines."""
-        for statement in (it for found in self.by_line.values() for it in found if _is_phi(it)):
-            given = [it for it in statement.value.incoming_values if isinstance(it, ir.Var)]
-            if statement.target.name.startswith("$") and any(it.loc.line in lines for it in given):
-                yield statement
+    def joined_at(self, offset: int) -> Any:
+        """The type of the value that paths bring to this offset of the bytecode."""
+        prefix = f"$phi{offset + _core.bytecode._FIXED_OFFSET}."
+        phis = (it.target.name for line in self.by_line.values() for it in line if _is_phi(it))
+        return next((self.types[it] for it in phis if it.startswith(prefix)), None)
 
-    def result_of(self, phi: Any, value: Value) -> Any:
-        """Its type, if the value may be what one of its paths gives."""
-        given = (self.types.get(getattr(it, "name", None)) for it in phi.value.incoming_values)
-        fits = type_of(value) in [_types.unliteral(it) for it in given if it is not None]
-        return self.types[phi.target.name] if fits else None
+
+def _offsets_after(function: types.FunctionType, choice: ast.expr) -> Iterator[int]:
+    """Where the paths of a choice meet, which is after the code of its last operand."""
+    while isinstance(choice, ast.IfExp | ast.BoolOp):
+        choice = choice.orelse if isinstance(choice, ast.IfExp) else choice.values[-1]
+    span = choice.lineno, choice.end_lineno, choice.col_offset, choice.end_col_offset
+    steps = itertools.pairwise(dis.get_instructions(function))
+    return (after.offset for step, after in steps if step.positions == span)
 
 
 @functools.lru_cache(maxsize=256)

@@ -233,7 +233,7 @@ def test_a_generator_keeps_numbas_rules():
     def sums(b):
         yield b[0] + b[1]
 
-    assert ts.script(lambda b: list(sums(b)))(BYTES) == [300]
+    assert repr(ts.script(lambda b: list(sums(b)))(BYTES)) == "[300]"
 
 
 def test_a_lazy_ufunc_keeps_to_its_loops():
@@ -247,7 +247,7 @@ def test_a_lazy_ufunc_keeps_to_its_loops():
 @njit
 def either(s, is_single):
     value = s[0] if is_single else 0.1
-    return value * s[1] + 1.0
+    return value * s[1] + 1.0, s[2] * (s[0] if is_single else 1.0) + (s[1] or s[2]) * s[0]
 
 
 @njit

@@ -1,6 +1,7 @@
 """Runs passes, given by name or as objects, and says which one went wrong."""
 
 import difflib
+import functools
 import re
 import sys
 import time
@@ -150,4 +151,9 @@ def run_passes(
 def optimize(graph: Graph, passes: Pipeline | None = None) -> None:
     """Run the default pipeline, or `passes`, in place. An empty pipeline changes nothing."""
     # Verifying costs more than the default passes do, and their tests have done it.
-    run_passes(graph, DEFAULT_PIPELINE if passes is None else passes, verify=passes is not None)
+    run_passes(graph, _default_passes() if passes is None else passes, verify=passes is not None)
+
+
+@functools.cache
+def _default_passes() -> tuple[Pass, ...]:
+    return tuple(parse_passes(DEFAULT_PIPELINE))

@@ -3,6 +3,8 @@
 Only numbers go from the signature into the text.
 """
 
+import functools
+import marshal
 import struct
 import sys
 from array import array
@@ -431,6 +433,12 @@ class CallSource:
             result=result,
         )
         scope = {**self._globals, "pack": given.pack, "unpack": taken.unpack_from}
-        exec(compile(text, "<call of native code>", "exec"), scope)
+        exec(marshal.loads(_bytecode(text)), scope)
         # Left among its own globals, it would keep the runner alive until a collection.
         return scope.pop("make")
+
+
+@functools.lru_cache(maxsize=256)
+def _bytecode(text: str) -> bytes:
+    """It is kept as bytes, since a code object adapts itself to the globals that it runs with."""
+    return marshal.dumps(compile(text, "<call of native code>", "exec"))

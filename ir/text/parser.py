@@ -46,6 +46,13 @@ class TextPrinter(Printer):
             self.stream, self._texts[id(attribute)] = stream, (attribute, text.getvalue())
         self.print_string(self._texts[id(attribute)][1], indent=0)
 
+    def print_string(self, text: str, *, indent: int | None = None) -> None:
+        if "\n" in text:
+            super().print_string(text, indent=indent)
+        else:
+            self._current_column += len(text)
+            self.stream.write(text)
+
     def print_string_literal(self, string: str) -> None:
         # xDSL prints byte by byte, and each operation's location has a file's name.
         if string.isascii() and string.isprintable() and '"' not in string and "\\" not in string:

@@ -55,9 +55,7 @@ def refuse_python(graph: Graph) -> None:
     hint = "Run the program with ts.script, whose interpreter can, or move this out of it."
     refuse_python_calls(graph, "native code", hint)
     require_valid_suspensions(graph)
-    for op in [*graph.module.walk(), graph.entry]:
-        types = (
-            graph.block.arg_types if op is graph.entry else (*op.operand_types, *op.result_types)
-        )
+    for op in [*graph.module.walk(), entry := graph.entry]:
+        types = graph.block.arg_types if op is entry else (*op.operand_types, *op.result_types)
         if OPAQUE in map(innermost_type, types):
             raise error_at(op, "native code cannot hold a Python object (!ts.opaque)", hint)

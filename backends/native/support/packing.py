@@ -5,6 +5,7 @@ tiles among threads. A tile spans the last axis and the one that is nearest to c
 transposed tensor is read a cache line at a time too.
 """
 
+import functools
 from collections.abc import Sequence
 
 from tensorscript.backends.native import tir
@@ -26,9 +27,14 @@ def pack(
     for number, (size, stride) in enumerate(zip(sizes[::-1], strides[::-1], strict=True), 2):
         axis = _axis(axes, number)
         axis[_SIZE], axis[_STEP] = size, stride
-    items = f"uint{8 * tir.item_size(source.dtype)}*"
-    function = tir.function(("pack", items), [items, items, WORDS, "int64"], [], _pack)
-    function(target, source, axes, len(sizes))
+    _routine(tir.item_size(source.dtype))(target, source, axes, len(sizes))
+
+
+@functools.cache
+def _routine(item_bytes: int) -> tir.Body:
+    items = f"uint{8 * item_bytes}*"
+    own = functools.wraps(_pack)(functools.partial(_pack))  # the library has one for each body
+    return tir.routine([items, items, WORDS, "int64"])(own)
 
 
 def _axis(axes: Pointer, number: tir.Index) -> Pointer:

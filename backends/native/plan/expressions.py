@@ -243,7 +243,8 @@ class LongSum(Reduce):
     @property
     def term(self) -> Expr:
         is_widened = isinstance(self.body, Apply) and self.body.function is ops.CastOp
-        return self.body.children[0] if is_widened else self.body
+        # A body that no axis moves is a kernel's parameter, whose operand the kernel lacks.
+        return self.body.children[0] if is_widened and self.body.axes else self.body
 
 
 class ArgReduce(Loop):

@@ -224,6 +224,12 @@ def test_a_saved_script_trains(tmp_path):
     assert_close(loaded.weight.grad, model.weight.grad)
 
 
+def test_native_code_sums_a_cotangent_that_is_one_number_stretched():
+    x, shift = torch.ones(5), torch.ones((), requires_grad=True)
+    ts.jit(lambda x, shift: (x + shift).sum())(x, shift).backward()
+    assert shift.grad == 5
+
+
 def test_the_calls_of_a_training_loop_may_still_be_unusual():
     def two(x, scale):
         return (y := layer(x).tanh()) * scale, y.sum() + x.sum()

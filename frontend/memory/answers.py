@@ -46,7 +46,7 @@ from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import error_at
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.order_rules import POINTWISE, Axes, Rule, axes_of, is_in_c_order
-from tensorscript.ir.types import ListType, dims_of
+from tensorscript.ir.types import ListType, TensorType, dims_of
 
 _ORDER_SHOWS = (
     "whether this gives a view or a copy depends on a memory order that compiled code does not "
@@ -228,11 +228,22 @@ class _Settler:
             layouts = table.usual_layouts(value)
             orders = {tuple(it for it in axes_of(layout) if it in usual) for layout in layouts}
             if len(orders) > 1:
-                choices = [it for it in self._plain.orders(value) if it[0] in orders - {usual}]
-                found[value] = [*choices, (usual, True)]
+                choices = [(it, self._has_order(value, it)) for it in sorted(orders - {usual})]
+                found[value] = [*(it for it in choices if it[1] is not False), (usual, True)]
             elif orders and not (usual in orders and _is_in_c_order(value)):
                 found[value] = [(orders.pop(), True)]
         return found
+
+    def _has_order(self, value: SSAValue, axes: Axes) -> Term:
+        """Whether a new tensor has it, on the path that a call with contiguous arguments takes."""
+        made, rank = self._plain.made(value), len(dims_of(value))
+        if made is None or made.order not in (Order.SIMILAR, Order.MAPPED):
+            return dict(self._plain.orders(value)).get(axes, False)
+        model, sources = made.operands[0], made.axes or range(rank)
+        fits = isinstance(model.type, TensorType) and bool(made.axes or model.type.rank == rank)
+        return fits and self._plain.is_ordered(
+            model, [sources[it] for it in axes if sources[it] >= 0]
+        )
 
     def _answer(self, question: Question, written: Sequence[ops.ViewOrCopyOp]) -> Term:
         value, access = question.values[0], self._access

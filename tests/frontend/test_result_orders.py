@@ -30,7 +30,7 @@ def of_arrays(x, n):
     made = x.sum(1), np.pad(x, 1), np.concatenate([x, x]), x @ x, np.fft.fft(x), x.copy()
     picked = x[:, :, [0, 2]], x[[1, 0]], np.argwhere(x > 0), (x + 1).reshape(3, 2, 2, 4)
     listed = [x * it for it in range(n)], np.split(x - 1, 2, axis=2)
-    return x + np.ones(x.shape), x.T * 2, turned, halved, made, picked, listed
+    return x + np.ones(x.shape), x.T * 2, turned, np.diff(turned), halved, made, picked, listed
 
 
 def of_tensors(x, n):

@@ -59,8 +59,9 @@ def _seeded(function, seed, later_draws, orders):
 
 def _may_choose_order(function, program, args):
     """Whether the order of a result is one of those that `differences.md` leaves open."""
-    if program.around is not Program.around:
-        return True  # It takes gradients.
+    takes_gradients = program.around is not Program.around
+    if takes_gradients or "einsum" in program.source().partition("def program")[2]:
+        return True
     rules = graph_of(function, copy.deepcopy(program.calls[:2])).schema.orders
     is_plain = all(it is None or it == sorted(it) for it in memory_orders(args))
     return "either :" in rules or (not is_plain and any("either" in it for it in rules))

@@ -12,7 +12,7 @@ from tensorscript.backends.cpu.vectorize.scope import Lanes, Scope, Span
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.host.frame import FunctionLowering
 from tensorscript.backends.native.host.nests import run_nest
-from tensorscript.backends.native.plan.columns import Columns
+from tensorscript.backends.native.plan.columns import Columns, JointReduce
 from tensorscript.backends.native.plan.expressions import (
     Axis,
     Expr,
@@ -153,8 +153,8 @@ def _emit(scope: Scope, nest: Nest, vector: Axis | None, cost: int | None) -> No
 
 
 def _store(scope: Scope, nest: Nest) -> None:
-    if isinstance(nest.value, Columns):
-        scope.store_columns(nest.place, list(map(scope.value, nest.value.children)))
+    if isinstance(nest.value, Columns | JointReduce):
+        scope.store_columns(nest.place, scope.value(nest.value))
         return
     value = scope.value(nest.value)
     if nest.combine:

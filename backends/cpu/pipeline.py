@@ -9,6 +9,7 @@ from tensorscript.backends.cpu.passes.complex_results import interleave_complex_
 from tensorscript.backends.cpu.passes.forks import outline_forks
 from tensorscript.backends.cpu.passes.hoist_fork_checks import version_loops_in_forks
 from tensorscript.backends.cpu.passes.narrow_products import narrow_products
+from tensorscript.backends.cpu.passes.sibling_reductions import join_sibling_reductions
 from tensorscript.backends.cpu.passes.sorts import name_sorts
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.passes.attention import fuse_attention, inline_all_but_attention
@@ -53,6 +54,7 @@ _REWRITES: dict[str, Callable[[Graph], list[str] | None]] = {
     "cpu-outline-forks": outline_forks,
     "cpu-attention": fuse_attention,
     "cpu-matmul-biases": widen_biased_matmuls,
+    "cpu-sibling-reductions": join_sibling_reductions,
 }
 
 

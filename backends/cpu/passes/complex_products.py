@@ -8,11 +8,12 @@ from collections.abc import Sequence
 
 from xdsl.ir import Operation, SSAValue
 
+from tensorscript.backends.native.passes.joint_reductions import DTYPES, reduce_jointly
 from tensorscript.ir import ops
 from tensorscript.ir.builder import Builder
 from tensorscript.ir.edit import structure
 from tensorscript.ir.graph import Graph
-from tensorscript.ir.types import dims_of
+from tensorscript.ir.types import dims_of, dtype_of
 from tensorscript.passes.rewriter import conform
 
 _LEAST_ITEMS = 1 << 14  # of a matrix that does not stay in the nearest caches
@@ -21,19 +22,22 @@ Pair = Sequence[SSAValue]
 
 def merge_complex_products(graph: Graph) -> None:
     for real in [op for op in graph.module.walk() if isinstance(op, ops.SubOp)]:
-        if (found := _match(real)) is None:
+        if (found := _match(real)) is None or dtype_of(real.result) not in DTYPES:
             continue
         imag, left, right = found
         build = Builder.before(real)
         if dims_of(left[0])[-2] == 1 and _may_be_large(right[0]):
-            parts = _by_rows(build, left, right)
+            if right[0].owner is real.parent is graph.block:
+                parts = _by_sums(build, right, [_transposed(build, it) for it in left], -2)
+            else:
+                parts = _by_rows(build, left, right)
         elif dims_of(right[0])[-1] == 1 and _may_be_large(left[0]):
             rows = [_transposed(build, part) for part in right]
             if isinstance(left[0].owner, ops.TransposeOp | ops.WeightOp):
                 turned = _by_rows(build, rows, [_transposed(build, part) for part in left])
                 parts = [build.value(ops.CopyOp, _transposed(build, it)) for it in turned]
             else:
-                parts = _by_sums(build, left, rows)
+                parts = _by_sums(build, left, rows, -1)
         else:
             continue
         for op, part in zip((real, imag), parts, strict=True):
@@ -82,8 +86,8 @@ def _multipliers(build: Builder, row: Pair) -> list[SSAValue]:
     return [build.value(ops.ConcatOp, *pair, axis=axis) for pair in pairs]
 
 
-def _halves(build: Builder, both: SSAValue, axis: int) -> list[SSAValue]:
-    axis += len(dims_of(both))
+def _halves(build: Builder, both: SSAValue) -> list[SSAValue]:
+    axis = len(dims_of(both)) - 2
     views = (build.value(ops.SliceOp, both, part, 1, 1, axis=axis) for part in range(2))
     return [build.value(ops.CopyOp, view) for view in views]
 
@@ -92,17 +96,15 @@ def _by_rows(build: Builder, row: Pair, matrix: Pair) -> list[SSAValue]:
     """As two products of two rows."""
     pairs = zip(_multipliers(build, row), matrix, strict=True)
     products = [build.value(ops.MatmulOp, *pair) for pair in pairs]
-    return _halves(build, build.value(ops.AddOp, *products), -2)
+    return _halves(build, build.value(ops.AddOp, *products))
 
 
-def _by_sums(build: Builder, matrix: Pair, row: Pair) -> list[SSAValue]:
-    """As one sum along the rows, which can also read an argument's parts where they lie."""
-
-    def spread(tensor: SSAValue, axis: int) -> SSAValue:
-        return build.value(ops.UnsqueezeOp, tensor, axis=len(dims_of(tensor)) + axis)
-
-    pairs = zip(matrix, _multipliers(build, row), strict=True)
-    terms = [build.value(ops.MulOp, spread(part, -1), spread(it, -2)) for part, it in pairs]
-    whole = build.value(ops.AddOp, *terms)
-    last = len(dims_of(whole)) - 1
-    return _halves(build, build.value(ops.ReduceOp, whole, axes=(last,), combine="add"), -1)
+def _by_sums(build: Builder, matrix: Pair, vector: Pair, axis: int) -> list[SSAValue]:
+    """As two sums along an axis in one pass, which can read an argument's parts where they lie."""
+    ac, bd, ad, bc = (
+        build.value(ops.MulOp, matrix[n], vector[m]) for n, m in ((0, 0), (1, 1), (0, 1), (1, 0))
+    )
+    terms = build.value(ops.SubOp, ac, bd), build.value(ops.AddOp, ad, bc)
+    axis += len(dims_of(ac))
+    sums = reduce_jointly(build, terms, [axis], ["add", "add"])
+    return [build.value(ops.UnsqueezeOp, build.value(ops.CopyOp, it), axis=axis) for it in sums]

@@ -16,6 +16,7 @@ from tensorscript.backends.cpu.vectorize.prefetching import start_prefetching
 from tensorscript.backends.cpu.vectorize.scope import Scope, Span
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.math import elementwise
+from tensorscript.backends.native.plan.columns import JointReduce
 from tensorscript.backends.native.plan.costs import usual_extent
 from tensorscript.backends.native.plan.expressions import (
     Apply,
@@ -37,57 +38,70 @@ from tensorscript.ir.dtypes import FLOATS
 
 _PARTS = 32
 _RUN = 16  # terms, as in the sums of PyTorch and NumPy
+_Members = Sequence[Reduce | ArgReduce]
 
 
 def emit_loop(scope: Scope, node: Loop) -> Any:
     if isinstance(node, Row):
         return _row(scope, node)
+    if isinstance(node, JointReduce):
+        return [total.cast(node.dtype) for total in _reduce(scope, node, node.members)]
     assert isinstance(node, Reduce | ArgReduce)
-    vector = None if scope.lanes_of(node) else schedule.own_vector_axis(node)
-    if isinstance(node, Reduce) and not scope.positions:
+    return _reduce(scope, node, [node])[0]
+
+
+def _reduce(scope: Scope, loop: Loop, members: _Members) -> list[tir.Value]:
+    """The results of the reductions that share this loop."""
+    vector = None if scope.lanes_of(loop) else schedule.own_vector_axis(loop)
+    if not (isinstance(loop, ArgReduce) or scope.positions):
         cost = total_cost(
-            costly_nodes([node]), [vector] if vector else [], schedule.lanes_for([node])
+            costly_nodes([loop]), [vector] if vector else [], schedule.lanes_for([loop])
         )
-        if (cycles := sharing.estimate_cycles(scope, [node], cost)) is not None:
-            return _in_parts(scope, node, vector, cycles)
-    return _accumulate(scope, node, vector)
+        if (cycles := sharing.estimate_cycles(scope, [loop], cost)) is not None:
+            return _in_parts(scope, loop, members, vector, cycles)
+    return _accumulate(scope, loop, members, vector)
+
+
+def _accumulator(node: Reduce | ArgReduce, lanes: int, may_fold: bool) -> Any:
+    if isinstance(node, LongSum) and node.term is not node.body:
+        return _Runs(node, node.term, lanes, may_fold)
+    is_extreme = node.combine in ("max", "min") and node.dtype in FLOATS
+    return (_Best if isinstance(node, ArgReduce) else _Extreme if is_extreme else _Total)(node, lanes)
 
 
 def _accumulate(
-    scope: Scope, node: Reduce | ArgReduce, vector: Axis | None, span: Span | None = None
-) -> tir.Value:
-    outer = scope.lanes_of(node)
-    term = node.term if isinstance(node, LongSum) else node.body
-    plan = schedule.plan_vectors(vector, [term], accumulates=True) if vector else None
+    scope: Scope, loop: Loop, members: _Members, vector: Axis | None, span: Span | None = None
+) -> list[tir.Value]:
+    outer = scope.lanes_of(loop)
+    terms = [node.term if isinstance(node, LongSum) else node.body for node in members]
+    plan = schedule.plan_vectors(vector, terms, accumulates=True) if vector else None
     widths = [piece.lanes for piece in plan.pieces] if plan else [outer.count if outer else 1]
-    is_extreme = node.combine in ("max", "min") and node.dtype in FLOATS
-    kind = _Best if isinstance(node, ArgReduce) else _Extreme if is_extreme else _Total
-    parts: list[Any] = [
-        kind(node, lanes) if term is node.body else _Runs(node, term, lanes, outer is None)
-        for lanes in widths or [1]
-    ]
-    prefetch = start_prefetching(scope, node)
+    totals = [[_accumulator(node, n, outer is None) for n in widths or [1]] for node in members]
+    prefetch = start_prefetching(scope, loop)
 
     def add(inner: Scope, piece: int) -> None:
         prefetch(inner)
         lanes = inner.lanes_of(vector) if vector else None
-        parts[piece].add(inner, lanes.mask if lanes else None)
+        for parts in totals:
+            parts[piece].add(inner, lanes.mask if lanes else None)
 
-    scope.run(schedule.innermost(node.bound, vector), [term], plan, add, span)
-    return kind.finish(parts, across_lanes=outer is None)
+    scope.run(schedule.innermost(loop.bound, vector), terms, plan, add, span)
+    return [parts[0].finish(parts, across_lanes=outer is None) for parts in totals]
 
 
-def _in_parts(scope: Scope, node: Reduce, vector: Axis | None, cycles: tir.Index) -> tir.Value:
+def _in_parts(
+    scope: Scope, loop: Loop, members: _Members, vector: Axis | None, cycles: tir.Index
+) -> list[tir.Value]:
     """For threads. The parts depend only on the sizes, so the result does too."""
-    first = schedule.innermost(node.bound, vector)[0]
-    scope.hoist([node.body])
+    first = schedule.innermost(loop.bound, vector)[0]
+    scope.hoist([loop.body])
     extent, unit = scope.value(first.extent), sharing.VECTOR_UNIT if first is vector else 1
     count = tir.select(tir.as_value(cycles) >= sharing.LEAST_CYCLES, _PARTS, 1)
     length = (tir.select(count == 1, extent, extent // _PARTS) // unit + 1) * unit
-    totals = tir.stack(node.dtype, _PARTS)
+    totals = [tir.stack(node.dtype, _PARTS) for node in members]
 
     # Once a part has settled an `any` or an `all`, the later ones have nothing to do.
-    is_settled = tir.stack("int64", 1) if node.dtype == "bool" else None
+    is_settled = tir.stack("int64", 1) if loop.dtype == "bool" else None
     if is_settled:
         is_settled[0] = 0
 
@@ -96,16 +110,19 @@ def _in_parts(scope: Scope, node: Reduce, vector: Axis | None, cycles: tir.Index
             begin, end = (tir.minimum(n * length, extent) for n in (part, part + 1))
             if is_settled:
                 end = tir.select(tir.atomic_load(is_settled) == 0, end, begin)
-            found = totals[part] = _accumulate(scope.inside({}), node, vector, (begin, end))
+            found = _accumulate(scope.inside({}), loop, members, vector, (begin, end))
+            for parts, value in zip(totals, found, strict=True):
+                parts[part] = value
             if is_settled:
-                with tir.if_(found == (node.combine == "max")):
+                with tir.if_(found[0] == (members[0].combine == "max")):
                     tir.announce(is_settled, 1)
 
     parallel_for(count, add_parts, cycles)
-    total = tir.Variable(totals[0])
+    results = [tir.Variable(parts[0]) for parts in totals]
     with tir.loop(1, count) as part:
-        total.set(combiner(node.combine)(total.get(), totals[part]))
-    return total.get()
+        for node, result, parts in zip(members, results, totals, strict=True):
+            result.set(combiner(node.combine)(result.get(), parts[part]))
+    return [result.get() for result in results]
 
 
 def _row(scope: Scope, node: Row) -> tir.Pointer:

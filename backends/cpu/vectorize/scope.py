@@ -11,6 +11,7 @@ from tensorscript.backends.cpu.vectorize.costs import is_usually_one, usual_step
 from tensorscript.backends.cpu.vectorize.schedule import SCALAR_PLAN, Piece, VectorPlan
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.math import elementwise
+from tensorscript.backends.native.plan.columns import Columns
 from tensorscript.backends.native.plan.expressions import (
     ONE,
     Address,
@@ -118,6 +119,8 @@ class Scope:
                 return self.value(node.base) + self.value(node.offset)
             case Load():
                 return self.load(node)
+            case Columns():
+                return list(map(self.value, node.children))
             case Weight():
                 return self._services.weight(node)
         assert isinstance(node, Loop)

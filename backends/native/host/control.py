@@ -44,14 +44,35 @@ def native_function(program: Program, function: FuncOp) -> tir.Function:
 
     def body(context: tir.Pointer, depth: tir.Value, row: tir.Pointer) -> bool:
         frame, block = FunctionLowering(program, function, context, depth), function.body.block
-        for argument, given in zip(block.args, words.load_words(row, block.arg_types), strict=True):
-            _receive_argument(frame, argument, given)
+        given = dict(zip(block.args, words.load_words(row, block.arg_types), strict=True))
+        if function is program.graph.entry:
+            _ignore_fortran_order([it for arg, it in given.items() if arg in program.boundaries.orderless])
+        for argument in block.args:
+            _receive_argument(frame, argument, given[argument])
         end = _lower_block(frame, block)
         words.store_words(row, [words.owning_words(frame, value, end) for value in end.operands])
         frame.release_dying(end)
         return True
 
     return tir.function((function.sym_name.data,), [WORDS, "int64", WORDS], ["bool"], body)
+
+
+def _ignore_fortran_order(tensors: Sequence[list[tir.Value]]) -> None:
+    """Give these descriptors the strides of C order, if all have Fortran's and one shape."""
+    if not tensors:
+        return
+    rank = (len(tensors[0]) - 2) // 2
+    sizes, is_fortran = tensors[0][2 : 2 + rank], tir.as_value(True)
+    for given in tensors:
+        wanted = given[-rank]
+        for size, own, stride in zip(sizes, given[2 : 2 + rank], given[-rank:], strict=True):
+            is_fortran &= (size > 1) & (own == size) & (stride == wanted)
+            wanted = tir.wrapping("mul", wanted, size)
+    for given in tensors:
+        stride = given[-rank]
+        for axis in range(-1, -rank - 1, -1):
+            given[axis] = tir.select(is_fortran, stride, given[axis])
+            stride = tir.wrapping("mul", stride, sizes[axis])
 
 
 def _receive_argument(frame: FunctionLowering, argument: SSAValue, given: list[tir.Value]) -> None:

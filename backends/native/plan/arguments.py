@@ -5,13 +5,15 @@ the program reads, or where the program itself makes only one cheap pass.
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
+from tensorscript.backends.native.passes.joint_reductions import JointReduceOp
 from tensorscript.backends.native.plan.costs import function_cost
 from tensorscript.ir import ops
+from tensorscript.ir.analysis.origins import traverse
 from tensorscript.ir.edit.structure import ancestors
 from tensorscript.ir.signature import specs
 from tensorscript.ir.types import dims_of, dtype_of
@@ -20,6 +22,7 @@ _STREAMING = (
     ops.ElementwiseOp,
     ops.CopyOp,
     ops.ReduceOp,
+    JointReduceOp,
     ops.FourierOp,
     ops.SizeOp,
     ops.MemoryQueryOp,
@@ -35,6 +38,7 @@ _FREE = (
     ops.ReshapeOp,
     ops.YieldOp,
 )
+_ALIKE = (ops.ElementwiseOp, ops.CopyOp, ops.ExpandOp)
 _WIDE = ("float64", "int64", "uint64")
 _MOST_STEPS = 8  # for an element, beyond which scalars take longer than packing and then vectors
 _LEAST_ELEMENTS = 4096
@@ -90,9 +94,10 @@ def _steps_for_element(op: Operation) -> float:
         return 0
     if isinstance(op, ops.ElementwiseOp):
         is_cheap = function_cost(type(op)) == 1
-    elif isinstance(op, ops.ReduceOp | ops.ArgReduceOp | ops.ScanOp):
-        axes = op.axes.data if isinstance(op, ops.ReduceOp) else [op.axis.data]
-        is_cheap = len(dims_of(op.source)) - 1 in axes
+    elif isinstance(op, ops.ReduceOp | JointReduceOp):
+        is_cheap = len(dims_of(op.operands[0])) - 1 in op.axes.data
+    elif isinstance(op, ops.ArgReduceOp | ops.ScanOp):
+        is_cheap = len(dims_of(op.source)) - 1 == op.axis.data
     elif isinstance(op, ops.MatmulOp):
         is_cheap = tuple(dims_of(op.result)[-2:]) == (1, 1)
     else:
@@ -104,6 +109,30 @@ def _repeats_operand(op: ops.ValueOp) -> bool:
     """Whether it broadcasts a row or a column, whose strides would then slow the whole result."""
     whole, *operands = (sum(dim != 1 for dim in dims_of(it)) for it in (op.result, *op.operands))
     return any(0 < axes < whole for axes in operands)
+
+
+def is_order_unseen(arguments: Sequence[SSAValue]) -> bool:
+    """Whether they are only combined element by element, and then reduced to single numbers.
+
+    If they have one shape, moving the elements of all of them alike changes nothing.
+    """
+    rank = len(dims_of(arguments[0]))
+
+    def users(value: SSAValue) -> list[Operation]:
+        return [use.operation for use in value.uses if not isinstance(use.operation, ops.SizeOp)]
+
+    def followers(value: SSAValue) -> list[SSAValue]:
+        return [op.result for op in users(value) if isinstance(op, _ALIKE)]
+
+    varying = set(traverse(arguments, followers))
+
+    def is_blind(op: Operation) -> bool:
+        if isinstance(op, ops.ReduceOp | JointReduceOp):
+            return len(op.axes.data) == rank
+        others = (it for it in op.operands if it not in varying)
+        return isinstance(op, _ALIKE) and all(dim == 1 for it in others for dim in dims_of(it))
+
+    return all(len(dims_of(it)) == rank and all(map(is_blind, users(it))) for it in varying)
 
 
 def is_read_in_place(value: SSAValue, *, is_part: bool = False) -> bool:

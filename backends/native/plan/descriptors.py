@@ -9,6 +9,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from tensorscript.backends.native.plan.arguments import (
     is_long,
     is_one_pass,
+    is_order_unseen,
     is_read_in_place,
     is_read_interleaved,
     real_parts,
@@ -64,6 +65,10 @@ class Boundaries:
         # Those that are in C order, with their elements any one distance apart.
         is_brief = stays and is_one_pass(graph.entry, is_complex=bool(self.complex_parts))
         self.evenly_spaced = {v for v in graph.inputs if is_brief and self._dense[v] and is_long(v)}
+        # Those that may be read in Fortran's order as if it were C's, if they all have it.
+        grids = [v for v in graph.inputs if len(dims_of(v)) > 1 and is_long(v)]
+        are_values = stays and bool(grids) and all(self._dense[v] for v in grids)
+        self.orderless = grids if are_values and is_order_unseen(grids) else []
         self._dense.update(dict.fromkeys(self.interleaved | self.evenly_spaced, 0))
         while self._lower_densities(operations):
             pass

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tensorscript.backends.native import tir
-from tensorscript.backends.native.plan.columns import Columns
+from tensorscript.backends.native.plan.columns import Columns, JointReduce
 from tensorscript.backends.native.plan.expressions import (
     Address,
     Apply,
@@ -124,6 +124,9 @@ def _definition(node: Expr, names: Mapping[Expr, str]) -> str:
             return f"reduce_{node.combine}({listed})"
         case ArgReduce():
             return f"arg_{node.combine}({listed})"
+        case JointReduce():
+            kinds = ("long_sum" if isinstance(it, LongSum) else it.combine for it in node.members)
+            return f"joint_{'_'.join(kinds)}({listed}): {node.dtype}"
         case Columns():
             return f"columns({listed})"
         case Row():

@@ -15,6 +15,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from tensorscript.backends.native.passes.attention import AttendOp
 from tensorscript.backends.native.passes.device_numbers import CheckEachOp
 from tensorscript.backends.native.passes.halves import DecodeOp
+from tensorscript.backends.native.passes.joint_reductions import JointReduceOp
 from tensorscript.backends.native.passes.narrow_operations import NarrowMatmulOp, NarrowOp
 from tensorscript.backends.native.plan.costs import function_cost
 from tensorscript.backends.native.plan.descriptors import Boundaries
@@ -30,7 +31,7 @@ POINTWISE = (ops.ElementwiseOp, ops.CopyOp, ops.FullOp, ops.IotaOp, ops.GatherOp
 REDUCING = (ops.ReduceOp, ops.ArgReduceOp)
 WITH_EPILOGUE = (ops.MatmulOp, ops.SlidingOp, AttendOp, NarrowMatmulOp)
 # The other operations that take formulas as operands.
-_READING = (ops.ConcatOp, ops.ScanOp, ops.NonzeroOp, ops.InRangeOp, ops.ItemOp, CheckEachOp)
+_READING = (ops.ConcatOp, ops.ScanOp, ops.NonzeroOp, ops.InRangeOp, ops.ItemOp, CheckEachOp, JointReduceOp)
 
 _SLIGHT_COST = 4
 _MOST_READS = 8
@@ -166,7 +167,7 @@ class Placements:
             isinstance(last, int) and last < _LEAST_ROW
         )
         kernel = reads[0].kernel
-        is_plain = isinstance(kernel, (ops.ElementwiseOp, ops.WriteOp, *REDUCING))
+        is_plain = isinstance(kernel, (ops.ElementwiseOp, ops.WriteOp, JointReduceOp, *REDUCING))
         return is_wide and is_plain and len(op.parts) <= _MOST_PARTS
 
     def _is_nested(self, op: ops.ConcatOp) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tensorscript.backends.native.plan.columns import JointReduce
 from tensorscript.backends.native.plan.expressions import (
     Apply,
     Axis,
@@ -61,14 +62,25 @@ def reduction(combine: str, axes: Sequence[Axis], body: Expr, *, is_dot: bool = 
     if not axes:
         return body
     dtype, count = accumulated(body.dtype), product(axis.extent for axis in axes).constant
-    is_long = count is None or count > _LONGEST_SINGLE_SUM
     is_short = count is not None and 0 < count <= _MOST_UNROLLED and not (is_dot or body.has_loops)
     if is_short and sum(isinstance(node, Apply) for node in walk([body])) <= _LARGEST_UNROLLED:
         return cast(_unrolled(combine, axes, cast(body, dtype)), body.dtype)
     merged, (term,) = merge_axes(axes, [cast(body, dtype)])
-    if dtype == "float32" and combine == "add" and is_long and not is_dot:
-        return cast(LongSum(combine, merged, cast(term, "float64")), body.dtype)
-    return cast(Reduce(combine, merged, term), body.dtype)
+    return cast((Reduce if is_dot else _accurate)(combine, merged, term), body.dtype)
+
+
+def joint_reduction(combines: Sequence[str], axes: Sequence[Axis], bodies: Sequence[Expr]) -> Expr:
+    merged, terms = merge_axes(axes, bodies)
+    members = [_accurate(how, merged, term) for how, term in zip(combines, terms, strict=True)]
+    return JointReduce(bodies[0].dtype, members)
+
+
+def _accurate(combine: str, axes: Sequence[Axis], term: Expr) -> Reduce:
+    count = product(axis.extent for axis in axes).constant
+    is_long = count is None or count > _LONGEST_SINGLE_SUM
+    if term.dtype == "float32" and combine == "add" and is_long:
+        return LongSum(combine, axes, cast(term, "float64"))
+    return Reduce(combine, axes, term)
 
 
 def _unrolled(combine: str, axes: Sequence[Axis], body: Expr) -> Expr:

@@ -149,7 +149,7 @@ def gathered(frame: FunctionLowering, op: ops.GatherOp, source: Tensor) -> Eleme
     return lambda index: indexed(source, indices, op.axis.data, index)
 
 
-def _with_inner(outer: Indices, axes: Sequence[int], inner: Indices) -> Indices:
+def with_inner(outer: Indices, axes: Sequence[int], inner: Indices) -> Indices:
     """A whole position, from that along the reduced axes and that along the others."""
     position = list(outer)
     for axis, at in zip(axes, inner, strict=True):
@@ -162,7 +162,7 @@ def _reduce(frame: FunctionLowering, op: ops.ReduceOp) -> Elements:
 
     def at(index: Indices) -> Expr:
         axes, inner = new_axes([source.sizes[axis] for axis in reduced])
-        return reduction(op.combine.data, axes, source.at(_with_inner(index, reduced, inner)))
+        return reduction(op.combine.data, axes, source.at(with_inner(index, reduced, inner)))
 
     return at
 
@@ -172,7 +172,7 @@ def _arg_reduce(frame: FunctionLowering, op: ops.ArgReduceOp) -> Elements:
 
     def at(index: Indices) -> Expr:
         axis = Axis(source.sizes[op.axis.data])
-        body = source.at(_with_inner(index, [op.axis.data], (Index.of(axis),)))
+        body = source.at(with_inner(index, [op.axis.data], (Index.of(axis),)))
         return ArgReduce(op.combine.data, axis, cast(body, accumulated(body.dtype)))
 
     return at

@@ -6,6 +6,7 @@ from tensorscript.backends.cpu.parallel_loops.splitting import split_off_totals
 from tensorscript.backends.cpu.passes.bit_tables import tabulate_bit_chains
 from tensorscript.backends.cpu.passes.complex_products import merge_complex_products
 from tensorscript.backends.cpu.passes.complex_results import interleave_complex_results
+from tensorscript.backends.cpu.passes.exponents import read_exponents
 from tensorscript.backends.cpu.passes.forks import outline_forks
 from tensorscript.backends.cpu.passes.hoist_fork_checks import version_loops_in_forks
 from tensorscript.backends.cpu.passes.narrow_products import narrow_products
@@ -40,6 +41,7 @@ _REWRITES: dict[str, Callable[[Graph], list[str] | None]] = {
     "cpu-legalize": lambda graph: legalize(graph, CAPABILITIES),
     "cpu-hoist-fork-checks": version_loops_in_forks,
     "cpu-sorts": name_sorts,
+    "cpu-exponents": read_exponents,
     "cpu-inline-composites": inline_all_but_attention,
     "cpu-whole-writes": rename_whole_writes,
     "cpu-complex-products": merge_complex_products,

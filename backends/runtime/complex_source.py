@@ -14,9 +14,8 @@ from tensorscript.ir.signature.torch_arrays import joined
 
 
 def complex_tensor(spec: specs.Spec) -> specs.Tensor | None:
-    """The array or PyTorch tensor that the spec holds the two parts of, if it does."""
-    whole = specs.as_one_tensor(spec) if isinstance(spec, specs.Tuple) else None
-    return whole if whole and whole.kind != "scalar" else None
+    """The array, NumPy scalar or PyTorch tensor that the spec holds the two parts of, if it does."""
+    return specs.as_one_tensor(spec) if isinstance(spec, specs.Tuple) else None
 
 
 class ComplexCallSource(CallSource):
@@ -43,7 +42,7 @@ class ComplexCallSource(CallSource):
             return super().decoded(spec, start, is_dense=is_dense, is_result=is_result)
         count, dtype = 2 + 2 * len(whole.dims), self._name(np.dtype(whole.dtype))
         parts = f"words[{start}:{start + count}], words[{start + count}:{start + 2 * count}]"
-        made = f"{self._name(_whole)}({dtype}, {parts})"
+        made = f"{self._name(_whole)}({dtype}, {parts})" + "[()]" * (whole.kind == "scalar")
         torch = sys.modules.get("torch")
         return (
             f"{self._name(torch.from_numpy)}({made})" if torch and whole.kind == "torch" else made
@@ -54,6 +53,10 @@ def _whole(dtype: np.dtype[Any], real: tuple[int, ...], imag: tuple[int, ...]) -
     """The complex array whose parts have these words."""
     split, address = len(real) // 2 + 1, real[1]
     shape, strides = real[2:split], real[split:]
+    if not shape:
+        size = dtype.itemsize // 2
+        both = bytearray().join(BYTES[at : at + size] for at in (address, imag[1]))
+        return np.ndarray((), dtype, both).copy()
     if imag[1] == address + dtype.itemsize // 2 and strides == imag[split:]:
         view: NDArray[Any] = np.ndarray(shape, dtype, BYTES[address:])
         if view.strides == tuple([stride * dtype.itemsize // 2 for stride in strides]):

@@ -10,6 +10,7 @@ import sys
 import threading
 from array import array
 from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -61,6 +62,8 @@ def direct_calls(
     """
     given = [*(parameter.spec for parameter in signature.parameters), *signature.state.fields]
     result, metadata = signature.result, runner.code.metadata
+    if isinstance(result, specs.Tuple) and _is_named_tuple(result):
+        return _named_tuple_calls(runner, signature, source_class, result)
     is_tuple = isinstance(result, specs.Tuple) and result.cls == TUPLE
     results = list(result.items) if isinstance(result, specs.Tuple) and is_tuple else [result]
     results = [] if result == specs.NONE else results
@@ -162,6 +165,34 @@ def direct_calls(
     if signature.own_results and not (is_flat and is_own and metadata["has_own_results"]):
         return None
     return lambda weights, state, rest: for_autograd(signature, bind(weights, state, decline), rest)
+
+
+def _is_named_tuple(spec: specs.Tuple) -> bool:
+    """Our own classes stand for other kinds of value."""
+    cls = spec.cls.resolve() if spec.names else None
+    return bool(cls and issubclass(cls, tuple) and not cls.__module__.startswith("tensorscript."))
+
+
+def _named_tuple_calls(
+    runner: NativeRunner, signature: Signature, source_class: type[CallSource], result: specs.Tuple
+) -> Binder | None:
+    """The calls for a plain tuple, whose items then get their class."""
+    cls: Any = result.cls.resolve()
+    plain = replace(signature, result=specs.Tuple(result.items))
+    if (bind_plain := direct_calls(runner, plain, source_class)) is None:
+        return None
+    make = getattr(cls, "_make", cls)
+
+    def bind(weights: Sequence[OwnedWeight], state: HeldState | None, otherwise: Call) -> Call:
+        fast = bind_plain(weights, state, decline)
+
+        def call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            items = fast(args, kwargs)
+            return otherwise(args, kwargs) if items is NotImplemented else make(items)
+
+        return call
+
+    return bind
 
 
 def _with_parts(given: Iterable[specs.Spec]) -> list[specs.Spec]:

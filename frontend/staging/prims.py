@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Block
 
 from tensorscript.frontend.staging.arithmetic import slice_span, wrap_index
@@ -83,6 +84,14 @@ def full(shape: Sequence[Any], number: Any, dtype: str, kind: Kind) -> Tensor:
     if is_complex(number) or (isinstance(number, int) and abs(number) >= 2**63):
         return copy(expand(scalar(number, dtype, kind), sizes))
     return emit(ops.FullOp, number, *sizes, dtype=dtype, kind=kind)
+
+
+def empty(shape: Sequence[Any], dtype: str, kind: Kind) -> Tensor:
+    """Zeros that a back end need not write, if they are floats: no proof of a check reads those."""
+    made = full(shape, 0, dtype, kind)
+    if dtype in ("float32", "float64") and isinstance(op := made.value.owner, ops.FullOp):
+        op.attributes[ops.UNFILLED] = UnitAttr()
+    return made
 
 
 def iota(length: Any, kind: Kind = "array") -> Tensor:

@@ -75,6 +75,9 @@ _ALL = [
     # if no greater item comes before one of them, and no lesser item after.
     Composite("partition", ("x", "places")),
     Composite("arg_partition", ("x", "places")),
+    # The two results of `frexp`.
+    Composite("fraction", ("x",)),
+    Composite("exponent", ("x",)),
     # ONNX's operators of these names, for 8 bits. The zero point has the integers' dtype. It and
     # the scale have rank 0, or else an item for each channel and size 1 on the axes after that.
     Composite("quantize_linear", ("x", "scale", "zero_point")),

@@ -39,6 +39,8 @@ from tensorscript.ir.types import (
 )
 
 Number = bool | int | float
+# An attribute of a `ts.full`: the program gives its elements no meaning, so they may be any.
+UNFILLED = "unfilled"
 
 
 @lru_cache(maxsize=4096)

@@ -33,6 +33,8 @@ _Wanted = dict[int, list[Axes]]
 # The position, the shape and the strides of some inputs.
 _Measured = tuple[tuple[int, tuple[int, ...], tuple[int, ...]], ...]
 _MOST_REMEMBERED = 256
+_LEAST_IN_STRIPS, _CONFLICTING_STRIDE = 1 << 19, 2048  # bytes
+_STRIP = 16
 # Up to so many elements, a copy takes less time than the general path.
 _MOST_COPIED = 2**14
 
@@ -190,10 +192,20 @@ def _is_ordered(array: NDArray[Any], axes: Axes) -> bool:
 
 def _copy(array: NDArray[Any], axes: Axes) -> NDArray[Any]:
     if not isinstance(array, GpuArray):
-        return array.transpose(axes).copy().transpose(_inverse(axes))
+        return _in_c_order(array.transpose(axes)).transpose(_inverse(axes))
     if (torch := sys.modules.get("torch")) is None or not torch.cuda.is_initialized():
         return array
     return memory_of(array.to_tensor().permute(axes).contiguous().permute(_inverse(axes)))
+
+
+def _in_c_order(array: NDArray[Any]) -> NDArray[Any]:
+    """A copy. Items that lie a large power of two apart evict each other, so few go at a time."""
+    if array.nbytes < _LEAST_IN_STRIPS or array.strides[-1] % _CONFLICTING_STRIDE:
+        return array.copy()
+    copy = np.empty_like(array, order="C")
+    for start in range(0, array.shape[-1], _STRIP):
+        copy[..., start : start + _STRIP] = array[..., start : start + _STRIP]
+    return copy
 
 
 def _replace(leaves: list[Any], copies: dict[int, NDArray[Any]]) -> None:

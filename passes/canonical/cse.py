@@ -56,7 +56,8 @@ def _key(op: Operation) -> Hashable | None:
     declared = isinstance(op, ops.DeclaredOp) or not isinstance(found, TensorType)
     outline = (found.kind, found.dtype) if isinstance(found, TensorType) and not declared else found
     properties = frozenset(op.properties.items()) if op.properties else None
-    return type(op), operands, outline, properties, AGAIN in op.attributes
+    marks = AGAIN in op.attributes, ops.UNFILLED in op.attributes
+    return type(op), operands, outline, properties, marks
 
 
 class _Merger:

@@ -111,8 +111,8 @@ class _Hardener:
                 structure.set_type(value, _unsized(value.type))
             elif isinstance(value.type, TensorType):
                 structure.set_type(value, _unnamed(value.type))
-        # A back end keeps notes of its own there.
-        for op in graph.find_all(ops.CheckOp.name):
+        # A back end keeps notes of its own there, and an unfilled tensor would show old memory.
+        for op in (*graph.find_all(ops.CheckOp.name), *graph.find_all(ops.FullOp.name)):
             op.attributes.clear()
         # The entry is first, since calls of it need the true types of its arguments.
         for name in sorted(graph.functions, key=lambda name: name != ENTRY):

@@ -23,7 +23,8 @@ def join_sibling_reductions(graph: Graph) -> None:
     if len(left) < 2 or any(call.function() is graph.entry for call in calls):
         return
     places = real_parts(it.spec for it in graph.schema.parameters)
-    reals = {graph.inputs[at + 1]: graph.inputs[at] for at in places}
+    pairs = (graph.inputs[at : at + 2] for at in places)
+    reals = {imag: real for real, imag in pairs if real.type == imag.type}
     reads = {op: {reals.get(it, it) for it in traverse([op.source], _read_alike)} for op in left}
     for first in left:
         if first in reads:

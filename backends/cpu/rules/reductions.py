@@ -19,8 +19,8 @@ def _joint_reduce(frame: FunctionLowering, op: JointReduceOp) -> None:
     axes, index = new_axes(result.sizes[:-1])
     bound, inner = new_axes([sources[0].sizes[axis] for axis in op.axes.data])
     terms = [source.at(with_inner(index, op.axes.data, inner)) for source in sources]
-    value = joint_reduction(combines, bound, terms)
-    if bound and value.axes.issuperset(axes) and result.strides[-1] == 1:
+    if bound and all(term.axes.issuperset([*axes, *bound]) for term in terms):
+        value = joint_reduction(combines, bound, terms)
         run_nest(frame, Nest(axes, result.at((*index, ZERO)), value))
         return
     # What a loop does not change is saved ahead of it, and that takes one value at a time.

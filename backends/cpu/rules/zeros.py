@@ -1,4 +1,7 @@
-"""Leaves a large new tensor of zeros to the system, which clears each page on its first use."""
+"""Leaves a large new tensor of zeros to the system, which clears each page on its first use.
+
+One that is marked as unfilled is left as it is.
+"""
 
 import math
 
@@ -13,17 +16,25 @@ from tensorscript.backends.native.support import blocks
 from tensorscript.ir import ops
 from tensorscript.ir.types import dtype_of
 
+_LEAST_UNFILLED = 1 << 13  # elements
+
 
 def _full(frame: FunctionLowering, op: ops.FullOp) -> None:
     number, dtype, sizes = ops.constant_number(op.value), dtype_of(op.result), frame.sizes_of(op)
     is_zero = number is not None and number == 0 and math.copysign(1, number) > 0
     count = product(sizes).constant
-    is_small = count is not None and count * tir.item_size(dtype) < blocks.MAPPED_BYTES
+    is_unfilled = ops.UNFILLED in op.attributes
+    least = _LEAST_UNFILLED if is_unfilled else blocks.MAPPED_BYTES // tir.item_size(dtype)
+    is_small = count is not None and count < least
     if not is_zero or is_small or frame.program.placements[op.result] is not Placement.MEMORY:
         formulas.RULES[ops.FullOp](frame, op)
         return
     result = frame.values[op.result] = frame.allocate(dtype, sizes, op.result)
-    with tir.if_(~blocks.zero_untouched(result.owner)):
+    if is_unfilled:
+        needs_fill = frame.evaluate(product(sizes)) < least
+    else:
+        needs_fill = ~blocks.zero_untouched(result.owner)
+    with tir.if_(needs_fill):
         fill(frame, result, element(Const(0, dtype)))
 
 

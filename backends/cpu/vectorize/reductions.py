@@ -66,7 +66,9 @@ def _accumulator(node: Reduce | ArgReduce, lanes: int, may_fold: bool) -> Any:
     if isinstance(node, LongSum) and node.term is not node.body:
         return _Runs(node, node.term, lanes, may_fold)
     is_extreme = node.combine in ("max", "min") and node.dtype in FLOATS
-    return (_Best if isinstance(node, ArgReduce) else _Extreme if is_extreme else _Total)(node, lanes)
+    return (_Best if isinstance(node, ArgReduce) else _Extreme if is_extreme else _Total)(
+        node, lanes
+    )
 
 
 def _accumulate(

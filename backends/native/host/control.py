@@ -46,7 +46,9 @@ def native_function(program: Program, function: FuncOp) -> tir.Function:
         frame, block = FunctionLowering(program, function, context, depth), function.body.block
         given = dict(zip(block.args, words.load_words(row, block.arg_types), strict=True))
         if function is program.graph.entry:
-            _ignore_fortran_order([it for arg, it in given.items() if arg in program.boundaries.orderless])
+            _ignore_fortran_order(
+                [it for arg, it in given.items() if arg in program.boundaries.orderless]
+            )
         for argument in block.args:
             _receive_argument(frame, argument, given[argument])
         end = _lower_block(frame, block)

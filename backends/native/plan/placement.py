@@ -31,7 +31,15 @@ POINTWISE = (ops.ElementwiseOp, ops.CopyOp, ops.FullOp, ops.IotaOp, ops.GatherOp
 REDUCING = (ops.ReduceOp, ops.ArgReduceOp)
 WITH_EPILOGUE = (ops.MatmulOp, ops.SlidingOp, AttendOp, NarrowMatmulOp)
 # The other operations that take formulas as operands.
-_READING = (ops.ConcatOp, ops.ScanOp, ops.NonzeroOp, ops.InRangeOp, ops.ItemOp, CheckEachOp, JointReduceOp)
+_READING = (
+    ops.ConcatOp,
+    ops.ScanOp,
+    ops.NonzeroOp,
+    ops.InRangeOp,
+    ops.ItemOp,
+    CheckEachOp,
+    JointReduceOp,
+)
 
 _SLIGHT_COST = 4
 _MOST_READS = 8

@@ -52,6 +52,11 @@ def spacing(x: Tensor) -> Tensor:
 
 def split_exponent(x: Tensor) -> tuple[Tensor, Tensor]:
     """`frexp`."""
+    fraction = prims.composite("fraction", [x], lambda: _split_exponent(x)[0])
+    return fraction, prims.composite("exponent", [x], lambda: _split_exponent(x)[1])
+
+
+def _split_exponent(x: Tensor) -> tuple[Tensor, Tensor]:
     wide = prims.cast(x, "float64")
     is_small, is_ordinary = abs(wide) < 1, (abs(wide) < math.inf) & (wide != 0)
     scaled = where(is_small, wide * 2.0**_SHIFT, wide * 2.0**-_SHIFT)

@@ -218,10 +218,11 @@ def _full_like(
     return _like(a, order, partial(_full, sizes, fill_value, dtype_name(dtype, a.dtype)))
 
 
-def _register_filled(number: bool, plain: Any, like: Any) -> None:
+def _register_filled(number: int | None, plain: Any, like: Any) -> None:
     @arranges(plain)
     def filled(shape: Any, dtype: Any = None, order: Any = "C") -> Tensor:
-        x = prims.full(ints_of(shape), int(number), dtype_name(dtype), "array")
+        make = prims.empty if number is None else partial(prims.full, number=number)
+        x = make(ints_of(shape), dtype=dtype_name(dtype), kind="array")
         return x if order in ("C", "K") else _ordered(x, order)
 
     @arranges(like)
@@ -230,9 +231,9 @@ def _register_filled(number: bool, plain: Any, like: Any) -> None:
         return _like(a, order, partial(filled, sizes, dtype_name(dtype, a.dtype)))
 
 
-_register_filled(False, np.zeros, np.zeros_like)
-_register_filled(False, np.empty, np.empty_like)
-_register_filled(True, np.ones, np.ones_like)
+_register_filled(0, np.zeros, np.zeros_like)
+_register_filled(None, np.empty, np.empty_like)
+_register_filled(1, np.ones, np.ones_like)
 
 
 @implements(np.ndarray)

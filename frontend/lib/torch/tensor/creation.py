@@ -81,7 +81,7 @@ def define_filled(name: str, fill: Filler) -> None:
 
 
 define_filled("zeros", lambda shape, dtype: full(shape, 0, dtype))
-define_filled("empty", lambda shape, dtype: full(shape, 0, dtype))
+define_filled("empty", lambda shape, dtype: prims.empty(shape, dtype, "torch"))
 define_filled("ones", lambda shape, dtype: full(shape, 1, dtype))
 
 

@@ -14,7 +14,7 @@ from tensorscript.ir.signature.torch_arrays import joined
 
 
 def complex_tensor(spec: specs.Spec) -> specs.Tensor | None:
-    """The array, NumPy scalar or PyTorch tensor that the spec holds the two parts of, if it does."""
+    """The array, NumPy scalar or PyTorch tensor whose two parts the spec holds, if it does."""
     return specs.as_one_tensor(spec) if isinstance(spec, specs.Tuple) else None
 
 

@@ -7,8 +7,8 @@ from xdsl.ir import Operation, SSAValue
 
 from tensorscript.ir import ops
 from tensorscript.ir.builder import Builder
-from tensorscript.ir.edit import structure
 from tensorscript.ir.dtypes import Kind
+from tensorscript.ir.edit import structure
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.ops.terms import Algebra, Term
 from tensorscript.ir.types import TensorType, dims_agree, dims_of, dtype_of

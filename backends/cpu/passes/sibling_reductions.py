@@ -65,6 +65,11 @@ def _siblings(
     first: ops.ReduceOp, reads: dict[ops.ReduceOp, set[SSAValue]]
 ) -> tuple[list[ops.ReduceOp], list[Operation]]:
     """The reductions to do where the last of them is, and their users that must wait until then."""
+
+    def is_sibling(op: ops.ReduceOp) -> bool:
+        is_alike = op.axes == first.axes and dtype_of(op.source) == dtype_of(first.source)
+        return is_alike and not reads[first].isdisjoint(reads.get(op, ()))
+
     group, users, count = [first], list[Operation](), 0
     late, op = {first.result}, first.next_op
     for _ in range(_FARTHEST):
@@ -77,11 +82,10 @@ def _siblings(
                 break
             users.append(op)
             late.update(op.results)
-        elif isinstance(op, ops.ReduceOp) and not reads[first].isdisjoint(reads.get(op, ())):
-            if op.axes == first.axes and dtype_of(op.source) == dtype_of(first.source):
-                group.append(op)
-                late.add(op.result)
-                count = len(users)
+        elif isinstance(op, ops.ReduceOp) and is_sibling(op):
+            group.append(op)
+            late.add(op.result)
+            count = len(users)
         op = op.next_op
     return group, users[:count]
 

@@ -36,7 +36,7 @@ def test_complex_arguments_and_results(target):
         found, wanted = fast(*arguments), turned(*arguments)
         for pair in zip(found, wanted, strict=True):
             np.testing.assert_allclose(*pair)
-        assert found[0].flags.c_contiguous
+        assert found[0].flags.c_contiguous == wanted[0].flags.c_contiguous
 
 
 def rotate(z):

@@ -9,6 +9,7 @@ It needs Linux, the `bench` extra and `transformers`, and downloads four models 
 """
 
 import argparse
+import compileall
 import json
 import os
 import subprocess
@@ -131,6 +132,9 @@ def _section(results):
 def main():
     options = _options()
     results = json.loads(options.results.read_bytes()) if options.results.exists() else {}
+    # An installed package has its bytecode, and a model is compiled only once here.
+    for folder in "backends", "frontend", "ir", "passes", "tensorscript":
+        compileall.compile_dir(ROOT / folder, quiet=1)
     pythons = {OURS: sys.executable}
     if options.baseline:
         # Resolving a link would leave its virtual environment.

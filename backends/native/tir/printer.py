@@ -19,6 +19,7 @@ def _function_lines(definition: Definition) -> Iterator[str]:
     names = {param: f"%{number}" for number, param in enumerate(definition.params)}
     params = ", ".join(f"{names[param]}: {_type(param)}" for param in definition.params)
     marks = "inline " * definition.is_inline + "cold " * definition.is_cold
+    marks += "direct " * (definition.is_direct and not definition.is_cold)
     yield f"{marks}function {definition.symbol}({params}):\n"
     yield from _block_lines(definition.body, names, "  ")
 

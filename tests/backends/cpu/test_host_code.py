@@ -27,6 +27,15 @@ def test_a_loop_of_large_products_leaves_the_host_cold(width, is_cold):
     assert bool(re.search(r"cold function \w*main", kernel_text(graph))) == is_cold
 
 
+@pytest.mark.parametrize(("width", "is_hidden"), [(64, False), (2048, True)])
+def test_only_a_nest_beside_large_products_skips_the_optimiser(width, is_hidden):
+    weight = np.ones((64, width), "float32")
+    optimize(graph := build_graph(lambda x: (x * 2) @ weight @ weight.T, [(weight[:, :64],)]))
+    text = kernel_text(graph)
+    assert re.findall(r"(?m)^(direct )?function ts_loops", text)[-1] == "direct " * is_hidden
+    assert "direct function ts_tile" in text
+
+
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("kept_bits", [0xFFFFFFFF, 0xFFFF0000])
 def test_a_weight_packed_in_pieces_is_the_same_weight(order, kept_bits, monkeypatch):

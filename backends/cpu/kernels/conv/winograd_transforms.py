@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.polynomial.polynomial import polyfromroots, polyval
 from numpy.typing import NDArray
 
 from tensorscript.backends.native import tir
@@ -31,9 +30,9 @@ class _Transforms:
 def _transforms(side: int) -> _Transforms:
     """The Toom-Cook construction."""
     points = _POINTS[side]
-    others = [polyfromroots([q for q in points if q != p]) for p in points]
-    image = np.array([*(np.append(row, 0) for row in others), polyfromroots(points)])
-    scales = np.array([polyval(p, row) for p, row in zip(points, others, strict=True)])
+    others = [np.poly([q for q in points if q != p])[::-1] for p in points]
+    image = np.array([*(np.append(row, 0) for row in others), np.poly(points)[::-1]])
+    scales = np.array([np.polyval(row[::-1], p) for p, row in zip(points, others, strict=True)])
     filters = np.vstack([np.vander(points, 3, increasing=True) / scales[:, None], np.eye(3)[-1]])
     back = np.vstack([np.vander(points, side, increasing=True), np.eye(side)[-1]]).T
     return _Transforms(image, filters, back)

@@ -254,8 +254,8 @@ def test_forks_that_draw_from_other_generators_than_the_global_ones_run_side_by_
 
 
 def test_a_program_without_forks_starts_no_threads():
-    assert "pthread_create" not in kernels_of(slow_sum, np.ones(2), 1)
-    assert "pthread_create" in kernels_of(lambda x, n: ts.fork(slow_sum, x, n), np.ones(2), 1)
+    assert "pthread_create" not in kernels_of(slow_sum, [1.0, 2.0], 1)
+    assert "pthread_create" in kernels_of(lambda x, n: ts.fork(slow_sum, x, n), [1.0, 2.0], 1)
 
 
 EXITING = """

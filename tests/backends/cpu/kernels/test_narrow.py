@@ -125,9 +125,8 @@ def test_activations_are_rounded_by_the_kernel_that_computes_them():
     optimize(graph := rounded_graph(model, [(x,)], "int8"))
     text = kernel_text(graph)
     names = [line.split("(")[0] for line in text.splitlines() if line.startswith("kernel ")]
-    # The first one copies an argument that has gaps.
-    assert names[1:] == ["kernel narrow", "kernel narrow_matmul", "kernel narrow_matmul"]
-    assert "reduce_add" in text.split("kernel ")[2]
+    assert names == ["kernel narrow", "kernel narrow_matmul", "kernel narrow_matmul"]
+    assert "reduce_add" in text.split("kernel ")[1]
     with torch.no_grad():
         torch.testing.assert_close(
             ts.compile(model, [(x,)], precision="int8")(x), model(x), atol=0.02, rtol=0

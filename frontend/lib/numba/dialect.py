@@ -21,7 +21,7 @@ from tensorscript.frontend.core.calls import installed, stand_ins
 from tensorscript.frontend.core.control import unions
 from tensorscript.frontend.core.objects import operators
 from tensorscript.frontend.core.state import heap
-from tensorscript.frontend.core.state.session import invoke, session
+from tensorscript.frontend.core.state.session import invoke
 from tensorscript.frontend.core.state.values import BoundMethod, BuiltinMethod, Value
 from tensorscript.frontend.lib.numba import draws
 from tensorscript.frontend.lib.numba.frozen_globals import require_same_globals
@@ -100,16 +100,14 @@ class NumbaDialect:
     def run(self, function: types.FunctionType, /, *args: Value, **kwargs: Value) -> Value:
         """Call a function by these rules."""
         closure = functions.closure_of(function)
-        inference = Inference.of(function, functions.bind_parameters(closure, args, kwargs))
+        given = functions.bind_parameters(closure, args, kwargs)
+        inference = Inference.of(function, closure.definition.node, given)
         definition = _in_dialect(closure.definition, replace(self, inference=inference))
         result = invoke(replace(closure, definition=definition), *args, **kwargs)
-        return inference.returned(definition, unified(result))
+        return inference.returned(unified(result))
 
     def read(self, node: ast.expr, value: Value) -> Value:
-        definition = session().frames[-1].definition
-        if self.inference is None or definition.name != self.inference.function.__code__.co_name:
-            return value
-        return self.inference.read(definition, node, value)
+        return value if self.inference is None else self.inference.read(node, value)
 
     def binary(self, name: str, left: Value, right: Value, *, in_place: bool = False) -> Value:
         left, right = unified(stand_ins.usable(left)), unified(stand_ins.usable(right))

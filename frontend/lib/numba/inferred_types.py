@@ -36,8 +36,7 @@ from tensorscript.frontend.lib.numba.scalar_types import (
     typing_context,
 )
 from tensorscript.frontend.staging.numbers import is_int
-from tensorscript.frontend.syntax.source.definitions import Definition
-from tensorscript.frontend.syntax.source.scopes import Function
+from tensorscript.frontend.syntax.source.scopes import Function, parameter_names
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.objects.typed_containers import CONTENTS
 from tensorscript.ir.signature import specs, structured_results
@@ -120,21 +119,20 @@ def _counts(node: ast.AST | None, name: str) -> bool:
 
 
 @functools.lru_cache(maxsize=256)
-def _meeting_places(function: Function, parameters: tuple[str, ...]) -> dict[ast.AST, range]:
+def _meeting_places(function: Function) -> dict[ast.AST, range]:
     """The expressions that several paths may give a value, each with its statement's lines."""
     nodes = [*_own_nodes(function)]
     given: dict[ast.AST, ast.AST] = {}
     for node in nodes:
-        if isinstance(node, ast.Assign | ast.For):
-            targets, value = (
-                (node.targets, node.value)
-                if isinstance(node, ast.Assign)
-                else ([node.target], node.iter)
-            )
-            given.update(dict.fromkeys(targets, value))
+        if isinstance(node, ast.Assign):
+            given.update(dict.fromkeys(node.targets, node.value))
+        elif isinstance(node, ast.For):
+            given[node.target] = node.iter
         elif isinstance(node, ast.AugAssign):
             given[node.target] = ast.BinOp(node.target, node.op, node.value)
-    sources: dict[str, list[ast.AST | None]] = defaultdict(list, {it: [None] for it in parameters})
+    sources: dict[str, list[ast.AST | None]] = defaultdict(
+        list, {it: [None] for it in parameter_names(function)}
+    )
     for node in nodes:
         if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
             sources[node.id].append(given.get(node))
@@ -179,23 +177,21 @@ class Inference:
     """A function with the types of its arguments, of which None is one that Numba has not."""
 
     function: types.FunctionType
+    node: Function
     arguments: tuple[Any, ...]
 
     @classmethod
-    def of(cls, function: types.FunctionType, args: Sequence[Value]) -> "Inference":
-        return cls(function, tuple(map(_argument_type, args)))
+    def of(cls, function: types.FunctionType, node: Function, args: Sequence[Value]) -> "Inference":
+        return cls(function, node, tuple(map(_argument_type, args)))
 
-    def read(self, definition: Definition, node: ast.expr, value: Value) -> Value:
+    def read(self, node: ast.expr, value: Value) -> Value:
         """The value of an expression, with the type that it has there in Numba."""
-        lines = _meeting_places(definition.node, tuple(definition.parameters)).get(node)
+        lines = _meeting_places(self.node).get(node)
         # To update an int gives what to update it as a float would.
         is_updated = isinstance(getattr(node, "ctx", None), ast.Store) and is_int(value)
-        if (
-            is_updated
-            or lines is None
-            or not _has_narrow_part(value)
-            or (typed := _inferred(self)) is None
-        ):
+        if is_updated or lines is None or not _has_narrow_part(value):
+            return value
+        if (typed := _inferred(self)) is None:
             return value
         if isinstance(node, ast.Name):
             statements = (it for line in lines for it in typed.by_line.get(line, ()))
@@ -211,9 +207,9 @@ class Inference:
             )
         return _widened(value, options.pop()) if options else value
 
-    def returned(self, definition: Definition, value: Value) -> Value:
+    def returned(self, value: Value) -> Value:
         """The result, with the one type that Numba gives all of the function's `return`s."""
-        count = sum(isinstance(it, ast.Return | ast.IfExp) for it in _own_nodes(definition.node))
+        count = sum(isinstance(it, ast.Return | ast.IfExp) for it in _own_nodes(self.node))
         if count < 2 or not _has_narrow_part(value) or (typed := _inferred(self)) is None:
             return value
         return _widened(value, typed.result)

@@ -63,7 +63,9 @@ def is_scalar(value: Value) -> bool:
 
 def options_of(value: Value) -> list[Value]:
     value = heap.resolve(value)
-    return [*heap.live_options(value).values()] if isinstance(value, Union) else [value]
+    if not isinstance(value, Union):
+        return [value]
+    return [it for option in heap.live_options(value).values() for it in options_of(option)]
 
 
 def type_of(value: Value, layout: str = "A") -> Any:
@@ -121,6 +123,8 @@ def cast(value: Value, dtype: np.dtype[Any] | str | None) -> Value:
     """A number as Numba casts it. Anything else is left as it is."""
 
     def convert(option: Value) -> Value:
+        if isinstance(option, Union):
+            return cast(option, dtype)
         if dtype is None or not is_scalar(option) or dtype_in_numba(option) == dtype:
             return option
         if dtype == "float64" and is_number(option):

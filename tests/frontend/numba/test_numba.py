@@ -236,6 +236,17 @@ def test_a_generator_keeps_numbas_rules():
     assert repr(ts.script(lambda b: list(sums(b)))(BYTES)) == "[300]"
 
 
+def test_a_stepped_generator_has_numbas_types():
+    @njit
+    def products(s):
+        value = s[0]
+        for i in range(len(s)):
+            value = value * 2.0 if i else value
+            yield value * s[1]
+
+    agree(lambda s: [it for _, it in zip(s, products(s), strict=False)], (SINGLES[[2, 0]],))
+
+
 def test_a_lazy_ufunc_keeps_to_its_loops():
     used, unused = numba.vectorize(lambda a: a + a), numba.vectorize(lambda a: a * a)
     used(X)

@@ -8,6 +8,7 @@ import numpy as np
 from tensorscript.export.onnx.inputs import Ports
 from tensorscript.export.onnx.messages import drop_messages, drop_unused_formatting
 from tensorscript.export.onnx.nesting import limit_nesting
+from tensorscript.export.onnx.rules.layers import takes_its_bias
 from tensorscript.export.onnx.short_axes import front_short_axes
 from tensorscript.ir import ops
 from tensorscript.ir.builder import Builder
@@ -15,6 +16,7 @@ from tensorscript.ir.edit.boundary import open_cells
 from tensorscript.ir.graph import Graph
 from tensorscript.passes.base import named_passes
 from tensorscript.passes.legalize.capabilities import Capabilities, legalize, make_functional
+from tensorscript.passes.legalize.half_biases import widen_biased
 from tensorscript.passes.legalize.runtime_stream import use_runtime_stream
 from tensorscript.passes.pipeline import optimize
 
@@ -40,6 +42,7 @@ def prepare(graph: Graph, omitted: Collection[str] = ()) -> tuple[Ports, dict[in
     written = make_functional(graph)
     if front_short_axes(graph):
         optimize(graph, "ts-canonicalize")
+    widen_biased(graph, ops.MatmulOp, ops.ConvOp, is_fused=takes_its_bias)
     limit_nesting(graph)
     graph.weights |= weights
     return ports, written | cells

@@ -5,6 +5,7 @@ have one operation for. Any other back end computes both in float32.
 """
 
 from collections.abc import Callable
+from itertools import filterfalse
 
 from xdsl.ir import Operation, SSAValue
 
@@ -53,11 +54,14 @@ def _widen(value: SSAValue) -> None:
 
 
 def widen_biased(
-    graph: Graph, *kinds: Product, read: Callable[[Builder, SSAValue], SSAValue] = _cast
+    graph: Graph,
+    *kinds: Product,
+    read: Callable[[Builder, SSAValue], SSAValue] = _cast,
+    is_fused: Callable[[Operation], bool] = lambda _: False,
 ) -> None:
-    """Compute those products and their sums in float32. `read` widens a factor."""
+    """Compute those products and their sums in float32, but for those that the back end fuses."""
     sums: dict[ops.AddOp, None] = {}
-    for product in biased_products(graph, *kinds):
+    for product in filterfalse(is_fused, biased_products(graph, *kinds)):
         product.operands = [read(Builder.before(product), it) for it in product.operands]
         for value in _views(product):
             _widen(value)

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from tensorscript.export.onnx.lowering import Lowering, Rules
 from tensorscript.export.onnx.nodes import Type, Value
@@ -86,6 +86,28 @@ def _vector_behind(value: SSAValue) -> SSAValue:
     return value
 
 
+def takes_its_bias(product: Operation) -> bool:
+    """Whether it is a layer's product, which one operator computes with its bias."""
+    users = [use.operation for use in product.results[0].uses]
+    adds = [it for it in users if isinstance(it, ops.AddOp)]
+    if len(users) > 1 or not adds or len(dims_of(_vector_behind(adds[0].rhs))) != 1:
+        return False
+    return isinstance(product, ops.ConvOp) or len(dims_of(product.operands[1])) == 2
+
+
+def _batched_with_bias(low: Lowering, product: SSAValue, bias: SSAValue) -> Value | None:
+    """In float16 a batch of rows takes a `Gemm` too, which rounds only once."""
+    op, dims = product.owner, dims_of(product)
+    if not isinstance(op, ops.MatmulOp) or dtype_of(product) != "float16" or len(dims) < 3:
+        return None
+    is_plain = len(dims_of(op.rhs)) == 2 and dims[-1] is not None and dims_of(bias) == dims[-1:]
+    if not (is_plain and product.has_one_use()) or product in low.repeated.enforcers:
+        return None
+    x, weight = low.values[op.lhs], low.values[op.rhs]
+    rows = low.build.op("Gemm", x.apply("Flatten", axis=-1), weight, low.values[bias])
+    return rows.reshape(low.build.concat([x.shape(end=-1), weight.shape(start=1)], 0))
+
+
 def _with_bias(low: Lowering, product: SSAValue, bias: SSAValue) -> Value | None:
     op, vector, dims = product.owner, _vector_behind(bias), dims_of(product)
     if not isinstance(op, ops.MatmulOp | ops.ConvOp) or not product.has_one_use():
@@ -115,6 +137,7 @@ def _must_stay(op: ops.AddOp, *terms: Value) -> bool:
 @RULES.of(ops.AddOp)
 def _add(low: Lowering, op: ops.AddOp, a: Value, b: Value) -> Value:
     fused = _with_bias(low, op.lhs, op.rhs) or _with_bias(low, op.rhs, op.lhs)
+    fused = fused or _batched_with_bias(low, op.lhs, op.rhs)
     return fused or a.apply("Sum" if a.is_float and _must_stay(op, a, b) else "Add", b)
 
 

@@ -332,6 +332,9 @@ def test_a_float16_layer_rounds_once():
     wanted = [it.half() for it in layers(*(it.float() for it in args))]
     for program in (ts.script(layers), ts.jit(layers)):
         assert_close(program(*args), wanted, rtol=0, atol=0)
+    # PyTorch's own transposed convolution rounds twice.
+    report = ts.verify(lambda *it: layers(*it)[:-1], [tuple(args)], "onnx", tolerance=1e-9)
+    assert report.rows[0].status == "ok"
 
 
 class Mixed(nn.Module):

@@ -84,6 +84,13 @@ def ragged_bags() -> tuple[nn.Module, Calls]:
     return Ragged().eval(), calls
 
 
+def uneven_bags() -> tuple[nn.Module, Calls]:
+    lengths = (1 + 250 * torch.rand(rows) ** 6 for rows in (512, 7))
+    ends = (it.long().cumsum(0) for it in lengths)
+    calls = [(torch.randint(100_000, (int(it[-1]),)), it[:-1] - it[0]) for it in ends]
+    return Ragged().eval(), calls
+
+
 def with_byte_rows(model: nn.Module, calls: Calls) -> tuple[nn.Module, Calls]:
     chosen = {nn.EmbeddingBag: quantization.float_qparams_weight_only_qconfig}
     return quantization.quantize_dynamic(model, chosen), calls
@@ -111,6 +118,7 @@ def static(model: nn.Module, calls: Calls) -> tuple[nn.Module, Calls]:
 
 
 FORMS: dict[str, Callable[[nn.Module, Calls], tuple[nn.Module, Calls]]] = {
+    "float32": lambda model, calls: (model, calls),
     "bfloat16": partial(converted, torch.bfloat16),
     "float16": partial(converted, torch.float16),
     "autocast": lambda model, calls: (Autocast(model), calls),
@@ -126,8 +134,9 @@ MODELS = {
     perceptron: "bfloat16 float16 autocast dynamic dynamic16 static",
     lstm: "bfloat16 dynamic",
     mobile_net: "bfloat16 float16 static",
-    bags: "bytes",
-    ragged_bags: "bytes",
+    bags: "float32 bytes",
+    ragged_bags: "float32 bytes",
+    uneven_bags: "float32 bytes",
     models.minilm: "autocast dynamic",
     models.resnet18: "bfloat16 autocast static",
 }

@@ -18,6 +18,7 @@ from tensorscript.backends.native.passes.derived_weights import fold_derived_wei
 from tensorscript.backends.native.passes.half_biases import widen_biased_matmuls
 from tensorscript.backends.native.passes.if_conversion import flatten_cheap_branches
 from tensorscript.backends.native.passes.reshaping import copy_before_reshaping
+from tensorscript.backends.native.passes.segments import name_segment_sums
 from tensorscript.ir import ops
 from tensorscript.ir.dtypes import FLOATS
 from tensorscript.ir.graph import Graph
@@ -42,6 +43,7 @@ _REWRITES: dict[str, Callable[[Graph], list[str] | None]] = {
     "cpu-hoist-fork-checks": version_loops_in_forks,
     "cpu-sorts": name_sorts,
     "cpu-exponents": read_exponents,
+    "cpu-segment-sums": name_segment_sums,
     "cpu-inline-composites": inline_all_but_attention,
     "cpu-whole-writes": rename_whole_writes,
     "cpu-complex-products": merge_complex_products,

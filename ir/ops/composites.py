@@ -28,7 +28,7 @@ class Composite:
         is_transient: whether it is inlined before the first pass runs. Its body may then do
             anything, and its settings need not be constants. Any other composite reaches the back
             ends, which may replace it by name. It has one result, which is a new tensor, and its
-            body writes nothing and cannot raise.
+            body writes only to tensors of its own, and cannot raise.
     """
 
     name: str
@@ -78,6 +78,9 @@ _ALL = [
     # The two results of `frexp`.
     Composite("fraction", ("x",)),
     Composite("exponent", ("x",)),
+    # The sums of the float32 or float64 rows from each of the int64 `edges` up to the next one.
+    # The edges neither fall nor leave the rows.
+    Composite("segment_sum", ("x", "edges")),
     # ONNX's operators of these names, for 8 bits. The zero point has the integers' dtype. It and
     # the scale have rank 0, or else an item for each channel and size 1 on the axes after that.
     Composite("quantize_linear", ("x", "scale", "zero_point")),

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from xdsl.ir import Operation
 
 from tensorscript.backends.cpu.passes.sorts import PartitionOp
-from tensorscript.backends.cpu.rules import packed, reductions, scans, zeros
+from tensorscript.backends.cpu.rules import packed, reductions, scans, segments, zeros
 from tensorscript.backends.native.host.processor import Rule
 from tensorscript.backends.native.passes.attention import AttendOp
 from tensorscript.backends.native.passes.narrow_operations import (
@@ -21,7 +21,7 @@ from tensorscript.ir import ops
 from tensorscript.passes.legalize.rules import Rules
 
 RULES = Rules[Rule]()
-RULES |= packed.RULES | reductions.RULES | scans.RULES | zeros.RULES
+RULES |= packed.RULES | reductions.RULES | scans.RULES | segments.RULES | zeros.RULES
 
 
 @RULES.imported_for(AttendOp)

@@ -8,11 +8,11 @@ from tensorscript.backends.native import tir
 from tensorscript.backends.native.plan.expressions import Load, Loop
 from tensorscript.backends.native.plan.nests import moved_by
 
-_DISTANCE = 12  # rows
+_DISTANCE = 24  # rows
 _LEAST_LANES = 16
 
 
-def start_prefetching(scope: Scope, node: Loop) -> Callable[[Scope], None]:
+def start_prefetching(scope: Scope, node: Loop, *, is_whole: bool) -> Callable[[Scope], None]:
     """Fetch the first rows of a loop in a vector loop. Gives what each trip does for the rest."""
     axis, lanes = node.bound[-1], scope.lanes_of(node)
     if lanes is None or lanes.count < _LEAST_LANES or len(node.bound) > 1 or node.body.has_loops:
@@ -36,6 +36,7 @@ def start_prefetching(scope: Scope, node: Loop) -> Callable[[Scope], None]:
         with tir.if_((position := trip.positions[axis] + _DISTANCE) < extent):
             fetch(position)
 
-    with tir.loop(0, tir.minimum(extent, _DISTANCE)) as position:
-        fetch(position)
+    if is_whole:  # otherwise the span before this one has fetched them
+        with tir.loop(0, tir.minimum(extent, _DISTANCE)) as position:
+            fetch(position)
     return fetch_next

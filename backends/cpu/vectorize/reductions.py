@@ -59,7 +59,7 @@ def _reduce(scope: Scope, loop: Loop, members: _Members) -> list[tir.Value]:
         )
         if (cycles := sharing.estimate_cycles(scope, [loop], cost)) is not None:
             return _in_parts(scope, loop, members, vector, cycles)
-    return _accumulate(scope, loop, members, vector)
+    return accumulate(scope, loop, members, vector)
 
 
 def _accumulator(node: Reduce | ArgReduce, lanes: int, may_fold: bool) -> Any:
@@ -71,15 +71,16 @@ def _accumulator(node: Reduce | ArgReduce, lanes: int, may_fold: bool) -> Any:
     )
 
 
-def _accumulate(
+def accumulate(
     scope: Scope, loop: Loop, members: _Members, vector: Axis | None, span: Span | None = None
 ) -> list[tir.Value]:
+    """Emit the loop, or only a span of its first axis. `vector` is its own axis of lanes."""
     outer = scope.lanes_of(loop)
     terms = [node.term if isinstance(node, LongSum) else node.body for node in members]
     plan = schedule.plan_vectors(vector, terms, accumulates=True) if vector else None
     widths = [piece.lanes for piece in plan.pieces] if plan else [outer.count if outer else 1]
     totals = [[_accumulator(node, n, outer is None) for n in widths or [1]] for node in members]
-    prefetch = start_prefetching(scope, loop)
+    prefetch = start_prefetching(scope, loop, is_whole=span is None)
 
     def add(inner: Scope, piece: int) -> None:
         prefetch(inner)
@@ -112,7 +113,7 @@ def _in_parts(
             begin, end = (tir.minimum(n * length, extent) for n in (part, part + 1))
             if is_settled:
                 end = tir.select(tir.atomic_load(is_settled) == 0, end, begin)
-            found = _accumulate(scope.inside({}), loop, members, vector, (begin, end))
+            found = accumulate(scope.inside({}), loop, members, vector, (begin, end))
             for parts, value in zip(totals, found, strict=True):
                 parts[part] = value
             if is_settled:

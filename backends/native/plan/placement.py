@@ -17,6 +17,7 @@ from tensorscript.backends.native.passes.device_numbers import CheckEachOp
 from tensorscript.backends.native.passes.halves import DecodeOp
 from tensorscript.backends.native.passes.joint_reductions import JointReduceOp
 from tensorscript.backends.native.passes.narrow_operations import NarrowMatmulOp, NarrowOp
+from tensorscript.backends.native.passes.segments import SegmentSumOp
 from tensorscript.backends.native.plan.costs import function_cost
 from tensorscript.backends.native.plan.descriptors import Boundaries
 from tensorscript.backends.native.plan.fork_footprints import Claims
@@ -39,6 +40,7 @@ _READING = (
     ops.ItemOp,
     CheckEachOp,
     JointReduceOp,
+    SegmentSumOp,
 )
 
 _SLIGHT_COST = 4

@@ -1,25 +1,11 @@
 """Sums of consecutive runs of rows. Segment i is from `edges[i]` up to `edges[i + 1]`."""
 
-from collections.abc import Callable
 from typing import Any
 
-from tensorscript.frontend.lib.algorithms.basics import (
-    known_as,
-    library_of,
-    maximum,
-    minimum,
-    over_all,
-    spread,
-)
-from tensorscript.frontend.lib.algorithms.control import either
+from tensorscript.frontend.lib.algorithms.basics import library_of
 from tensorscript.frontend.staging import prims
-from tensorscript.frontend.staging.numbers import assume, max_int
+from tensorscript.frontend.staging.composites import composite
 from tensorscript.frontend.staging.tensors import Tensor
-
-# Picks some items of a tensor that has one for each row.
-Choice = Callable[[Tensor], Tensor]
-
-_MOST_PADDED = 3  # times the rows that there are
 
 
 def taken(x: Tensor, places: Tensor) -> Tensor:
@@ -32,26 +18,17 @@ def lengths_of(edges: Tensor) -> Tensor:
     return prims.narrow(edges, 0, 1, count) - prims.narrow(edges, 0, 0, count)
 
 
-def sums_between(
-    edges: Tensor, length: Any, rows_in: Callable[[Choice], Tensor], otherwise: Callable[[], Tensor]
-) -> Tensor:
-    """One reduction over segments that are padded to one length, or `otherwise` if very uneven.
+def slots_of(edges: Tensor, length: Any) -> Tensor:
+    """For each row, its segment counted from 1. The rows outside get a spare slot at each end."""
+    marks = prims.full([length + 1], 0, "int64", library_of(edges))
+    prims.scatter(marks, [edges], 1, 0, "add", checked=False)
+    return prims.scan(prims.narrow(marks, 0, 0, length), "add", 0)
 
-    The edges must not fall, nor leave the `length` rows. `rows_in` computes the chosen rows.
-    """
-    lengths = lengths_of(edges)
-    count, longest = lengths.shape[0], assume(prims.item(maximum(over_all(lengths, "max"), 0)), 0)
 
-    def padded() -> Tensor:
-        starts, steps = prims.narrow(edges, 0, 0, count), prims.iota(longest, library_of(edges))
-        places = minimum(spread(starts, after=1) + steps, length - 1)
-        is_inside = steps < spread(lengths, after=1)
-
-        def masked(x: Tensor) -> Tensor:
-            return prims.where(spread(is_inside, after=x.ndim - 2), x, 0)
-
-        # The operands are masked too, or an infinite one would reach a gradient as NaN.
-        return prims.reduce(masked(rows_in(lambda x: masked(taken(x, places)))), "add", [1])
-
-    found = either(longest <= length // max_int(count, 1) * _MOST_PADDED, padded, otherwise)
-    return known_as(found, [count, *found.shape[1:]])
+@composite("segment_sum")
+def sums_between(x: Tensor, edges: Tensor) -> Tensor:
+    """The rows must be float32 or float64. The edges must not fall, nor leave the rows."""
+    count = edges.shape[0] - 1
+    totals = prims.full([count + 2, *x.shape[1:]], 0, x.dtype, library_of(x))
+    prims.scatter(totals, [slots_of(edges, x.shape[0])], x, 0, "add", checked=False)
+    return prims.copy(prims.narrow(totals, 0, 1, count))

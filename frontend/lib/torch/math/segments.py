@@ -1,7 +1,6 @@
 """Reductions of consecutive runs along an axis."""
 
 import math
-from functools import partial
 from typing import Any
 
 from tensorscript.frontend.core.calls.families import StandInFamily
@@ -10,7 +9,6 @@ from tensorscript.frontend.lib.algorithms.basics import (
     all_true,
     at,
     is_nan,
-    known_as,
     maximum,
     minimum,
     positions,
@@ -117,12 +115,10 @@ def segment_reduce(
         require(is_whole, "the lengths must sum to the size of the axis")
     require(edges.shape[-1] > 0, "there must be an offset")
     count = edges.shape[-1] - 1
-    scattered = partial(_scattered, data, edges, combine, start if initial is None else initial)
     if combine == "add" and axis == 0 and offsets is None and initial is None and not unsafe:
-        sums = sums_between(edges, data.shape[0], lambda chosen: chosen(data), scattered)
-        result = known_as(sums, replaced(data.shape, 0, count))
+        result = sums_between(data, edges)
     else:
-        result = scattered()
+        result = _scattered(data, edges, combine, start if initial is None else initial)
     if reduce != "mean":
         return result
     sizes = prims.cast(tail(edges, -1, 1) - prims.narrow(edges, -1, 0, count), data.dtype)

@@ -8,7 +8,7 @@ from tensorscript.frontend.core.calls.families import StandInFamily
 from tensorscript.frontend.core.state.gradients import detach
 from tensorscript.frontend.lib.algorithms import arranging
 from tensorscript.frontend.lib.algorithms.basics import all_true, at, known_as, maximum, spread
-from tensorscript.frontend.lib.algorithms.segments import Choice, lengths_of, sums_between, taken
+from tensorscript.frontend.lib.algorithms.segments import lengths_of, slots_of, sums_between, taken
 from tensorscript.frontend.lib.torch.binding.axes import (
     choice,
     full,
@@ -96,10 +96,6 @@ def embedding_bag(
         rows = look_up(indices, weight, padding_idx, max_norm, norm_type, scale_grad_by_freq)
         return rows if factors is None else rows * spread(factors, after=1)
 
-    def rows_in(chosen: Choice) -> Tensor:
-        rows = taken(weight, chosen(indices))
-        return rows if factors is None else rows * spread(chosen(factors), after=1)
-
     is_plain = padding_idx is None and mode in ("sum", "mean") and weight.dtype in _WIDE_FLOATS
     if offsets is None and is_plain:
         # Bags of one length are an axis.
@@ -110,13 +106,10 @@ def embedding_bag(
     else:
         edges = edges_of_bags(offsets, input.shape[0], include_last_offset)
         require((edges.shape[0] == 1) | (prims.item(at(edges, 0, 0)) == 0), "offsets[0] must be 0")
-    if not is_plain or max_norm is not None or scale_grad_by_freq:
+    if not is_plain:
         is_skipped = None if padding_idx is None else indices == padding_idx % weight.shape[0]
-        return scattered_bags(prims.flatten(all_rows(), 0, -2), edges, mode, is_skipped)
-    require_rank(weight, 2)
-    checked_index(indices, weight.shape[0], IndexError)
-    totals = sums_between(edges, input.shape[0], rows_in, lambda: scattered_bags(all_rows(), edges))
-    totals = known_as(totals, [totals.shape[0], weight.shape[1]])
+        return _scattered_bags(prims.flatten(all_rows(), 0, -2), edges, mode, is_skipped)
+    totals = sums_between(all_rows(), edges)
     counts = prims.cast(maximum(lengths_of(edges), 1), totals.dtype)
     return totals if mode == "sum" else totals / spread(counts, after=1)
 
@@ -132,13 +125,8 @@ def edges_of_bags(offsets: Tensor, length: Any, has_last: bool) -> Tensor:
     return edges
 
 
-def scattered_bags(
-    rows: Tensor, edges: Tensor, mode: str = "sum", is_skipped: Tensor | None = None
-) -> Tensor:
-    # What belongs to no bag goes to a spare one at each end.
-    count, marks = edges.shape[0] - 1, full([rows.shape[0] + 1], 0, "int64")
-    prims.scatter(marks, [edges], 1, 0, "add", checked=False)
-    bags = prims.scan(prims.narrow(marks, 0, 0, rows.shape[0]), "add", 0)
+def _scattered_bags(rows: Tensor, edges: Tensor, mode: str, is_skipped: Tensor | None) -> Tensor:
+    count, bags = edges.shape[0] - 1, slots_of(edges, rows.shape[0])
     if is_skipped is not None:
         bags = prims.where(known_as(prims.flatten(is_skipped), bags.shape), 0, bags)
     how = choice("mode", mode, {"sum": "sum", "mean": "mean", "max": "amax"})

@@ -1,15 +1,12 @@
 """Embeddings whose rows have 8, 4 or 2 bits, and a scale and an offset each."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from tensorscript.frontend.core.calls.families import StandInFamily
-from tensorscript.frontend.lib.algorithms.basics import at, known_as, spread
-from tensorscript.frontend.lib.algorithms.control import for_range
-from tensorscript.frontend.lib.algorithms.segments import Choice, sums_between, taken
+from tensorscript.frontend.lib.algorithms.basics import at, spread
+from tensorscript.frontend.lib.algorithms.segments import sums_between, taken
 from tensorscript.frontend.lib.torch.binding.axes import (
-    full,
     iota,
     require,
     require_rank,
@@ -18,7 +15,7 @@ from tensorscript.frontend.lib.torch.binding.axes import (
 from tensorscript.frontend.lib.torch.binding.definitions import OPERATORS, define_quantized
 from tensorscript.frontend.lib.torch.binding.dtypes import torch_dtype
 from tensorscript.frontend.lib.torch.binding.parameters import Unfit
-from tensorscript.frontend.lib.torch.nn.embeddings import edges_of_bags, scattered_bags
+from tensorscript.frontend.lib.torch.nn.embeddings import edges_of_bags
 from tensorscript.frontend.lib.torch.quantization.affine import single
 from tensorscript.frontend.lib.torch.quantization.packed import PackedTable, Table, table_of
 from tensorscript.frontend.lib.torch.tensor.indexing import checked_index
@@ -26,7 +23,6 @@ from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.memory_notes import Order
 from tensorscript.frontend.staging.tensors import Tensor, elementwise
 from tensorscript.ir import ops
-from tensorscript.ir.signature.placement import is_for_gpu
 
 FAMILY = StandInFamily(order=Order.C, may_be_probed=False)
 
@@ -67,21 +63,6 @@ def _embedding(weight: PackedTable, indices: Tensor, pruned_weights: bool = Fals
     return _rows_of(weight, _checked(weight, indices))
 
 
-def _uneven_sums(rows_in: Callable[[Choice], Tensor], edges: Tensor, width: Any) -> Tensor:
-    if is_for_gpu():
-        return scattered_bags(rows_in(lambda it: it), edges)
-    # One bag at a time, so that no decoded row is stored.
-    result = full([edges.shape[0] - 1, width], 0, "float32")
-
-    def add_up(bag: Any) -> None:
-        span = slice(*(prims.item(at(edges, 0, place)) for place in (bag, bag + 1)))
-        rows = rows_in(lambda it: prims.slice_axis(it, 0, span))
-        prims.write(at(result, 0, bag), prims.reduce(rows, "add", [0]))
-
-    for_range(result.shape[0], add_up)
-    return result
-
-
 def _define_bags(name: str, kind: Any, look_up: Any) -> None:
     @define_quantized(f"quantized::embedding_bag_{name}")
     def sums(
@@ -101,21 +82,12 @@ def _define_bags(name: str, kind: Any, look_up: Any) -> None:
         require(indices.ndim == (2 if offsets is None else 1), "only a vector takes offsets")
         if per_sample_weights is not None:
             per_sample_weights = with_sizes(per_sample_weights, indices.shape)
-        indices = _checked(weight, indices)
-
-        def rows_in(chosen: Choice) -> Tensor:
-            rows: Tensor = look_up(weight, chosen(indices))
-            if per_sample_weights is None:
-                return rows
-            return rows * spread(chosen(per_sample_weights), after=1)
-
-        every_row = rows_in(lambda it: it)
+        rows: Tensor = look_up(weight, _checked(weight, indices))
+        if per_sample_weights is not None:
+            rows = rows * spread(per_sample_weights, after=1)
         if offsets is None:
-            return prims.reduce(every_row, "add", [1])
-        length, width = every_row.shape
-        edges = edges_of_bags(offsets, length, include_last_offset)
-        totals = sums_between(edges, length, rows_in, lambda: _uneven_sums(rows_in, edges, width))
-        return known_as(totals, [totals.shape[0], width])
+            return prims.reduce(rows, "add", [1])
+        return sums_between(rows, edges_of_bags(offsets, rows.shape[0], include_last_offset))
 
 
 for _name in ("byte", "4bit"):

@@ -16,7 +16,6 @@ from tensorscript.frontend.memory.joins import Joins
 from tensorscript.frontend.memory.layouts import Layouts, long_axes
 from tensorscript.frontend.memory.leaving import mark_leaving
 from tensorscript.frontend.memory.order_table import OrderTable, has_order
-from tensorscript.frontend.memory.pointwise import is_pointwise
 from tensorscript.frontend.memory.strides import keeps_contiguity
 from tensorscript.frontend.memory.terms import (
     Shapes,
@@ -39,13 +38,21 @@ from tensorscript.frontend.staging.memory_notes import (
 )
 from tensorscript.ir import ops
 from tensorscript.ir.analysis.origins import traverse, viewed
+from tensorscript.ir.analysis.pointwise import is_pointwise
 from tensorscript.ir.analysis.suspensions import suspensions
 from tensorscript.ir.builder import Builder
 from tensorscript.ir.edit import structure
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import error_at
 from tensorscript.ir.signature import specs
-from tensorscript.ir.signature.order_rules import POINTWISE, Axes, Rule, axes_of, is_in_c_order
+from tensorscript.ir.signature.order_rules import (
+    POINTWISE,
+    RESULT,
+    Axes,
+    Rule,
+    axes_of,
+    is_in_c_order,
+)
 from tensorscript.ir.types import ListType, TensorType, dims_of
 
 _ORDER_SHOWS = (
@@ -211,7 +218,8 @@ class _Settler:
         """
         graph, table = self._graph, OrderTable(self._joins, self._quick, self._shapes)
         rules = table.for_results(graph.outputs)
-        rules += [Rule(POINTWISE)] * (bool(rules) and is_pointwise(graph))
+        all_follow = sum(it.kind == RESULT for it in rules) == sum(map(has_order, graph.outputs))
+        rules += [Rule(POINTWISE)] * (bool(rules) and all_follow and is_pointwise(graph))
         graph.schema = replace(graph.schema, orders=tuple(map(str, rules)))
         leaving = [it for at, it in enumerate(graph.outputs) if at not in graph.schema.leaf_results]
         if isinstance(graph.schema.result, specs.Stream):

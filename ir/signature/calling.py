@@ -84,8 +84,6 @@ def run_flat(signature: Signature, marshal: Marshal, run: Executor, leaves: list
     if signature.calls_python and autograd.is_recording():
         run = partial(autograd.collecting, run, sources.setdefault(autograd.WEIGHTS, []))
     recording = _recording(signature, marshal, leaves, sources) if sources else None
-    if signature.orders:
-        run = signature.result_orders.relabelling(run)
     if recording is not None:
         run = partial(recording.run, run, len(signature.result.leaves))
     if signature.orders:

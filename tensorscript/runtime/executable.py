@@ -45,7 +45,7 @@ class Executable:
         """Call by the general convention, which takes all arguments that the signature does."""
         signature, state = self.signature, self.state
         if not (signature.state.keys or self.weights):
-            return calling.call_with(signature, self._marshal({}), self.executor, args, kwargs, {})
+            return calling.call_with(signature, self._marshal({}), self._execute, args, kwargs, {})
         if self._takes_futures:
             # The work behind one may need the lock.
             futures.wait_for_arguments(args, kwargs)
@@ -114,7 +114,14 @@ class Executable:
     def _run(self, leaves: list[Any]) -> Sequence[Any]:
         if self.passes_weights:
             leaves = [*leaves, *(array for array, _ in self.weights)]
-        return self.executor(leaves)
+        return self._execute(leaves)
+
+    @cached_property
+    def _execute(self) -> Executor:
+        """The code must be pointwise too, since its graph may have been edited."""
+        run = self.executor
+        is_pointwise = isinstance(run, NativeRunner) and "is_pointwise" in run.code.metadata
+        return self.signature.result_orders.relabelling(run) if is_pointwise else run
 
     @cached_property
     def _takes_futures(self) -> bool:

@@ -1,5 +1,7 @@
 """A new result has the order in memory that Python gives it."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -103,6 +105,24 @@ def test_a_large_pointwise_call_runs_on_memory_as_it_lies():
     for pair in (x.T, y.T), (x.T, y.T.copy()):
         assert_same(compiled(*pair), scaled(*pair))
         assert memory_orders(compiled(*pair)) == memory_orders(scaled(*pair))
+
+
+def test_a_filled_array_that_is_written_is_not_the_same_everywhere():
+    def program(x):
+        mask = np.ones_like(x)
+        mask[0] = 0
+        return x * mask
+
+    x = np.random.default_rng(0).normal(size=(150, 120))
+    assert_same(ts.compile(program, [(x,)])(np.asfortranarray(x)), program(x))
+
+
+def test_a_signature_cannot_make_code_pointwise():
+    x = np.random.default_rng(0).normal(size=(150, 120))
+    graph = graph_of(lambda x: x.cumsum(0), [(x,)])
+    graph.schema = replace(graph.schema, orders=graph_of(lambda x: -x, [(x,)]).schema.orders)
+    for program in ts.Graph.of(graph), ts.compile(graph):
+        assert_same(program(np.asfortranarray(x)), x.cumsum(0))
 
 
 def test_a_gradient_passes_through_a_result_that_is_copied():

@@ -8,6 +8,7 @@ from tensorscript.backends.native.host.program import Program, layout_of
 from tensorscript.backends.native.plan.arguments import real_parts
 from tensorscript.backends.runtime import abi
 from tensorscript.ir import ops
+from tensorscript.ir.analysis.pointwise import is_pointwise
 from tensorscript.ir.graph import Graph, leaf_type
 from tensorscript.ir.locations import source_place
 from tensorscript.ir.ops.base import references
@@ -37,6 +38,7 @@ def metadata_of(program: Program, *, is_trusted: bool) -> dict[str, Any]:
         "checks": program.checks,
         "recursive_calls": _recursive_calls(graph),
         **({} if is_trusted else {"input_sizes": _input_sizes(graph)}),
+        **({"is_pointwise": True} if is_pointwise(graph) else {}),
         **({"stream": stream} if stream else {}),
         **({"sites": program.sites.table()} if program.sites else {}),
     }

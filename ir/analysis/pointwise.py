@@ -50,7 +50,7 @@ def _follow(block: Block, varying: set[SSAValue], rank: int) -> bool:
                 return False
             pairs = zip(ops.yielded(op.body), op.results, strict=True)
             varying.update([result for value, result in pairs if value in varying])
-        elif op.regions:
+        elif op.regions or not isinstance(op, ops.Op) or op.WRITES:
             return False
         elif not (varying.isdisjoint(op.operands) or isinstance(op, ops.SizeOp)):
             is_pointwise = isinstance(op, ops.ElementwiseOp | ops.CopyOp | ops.ExpandOp)

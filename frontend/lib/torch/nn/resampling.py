@@ -6,7 +6,6 @@ moves a sample by a whole pixel.
 
 import functools
 import itertools
-import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -258,7 +257,6 @@ _define_smooth(
 
 _LINEAR, _NEAREST, _CUBIC = range(3)
 _ZEROS, _BORDER, _REFLECTION = range(3)
-_VECTOR_OF_CHANNELS = 16
 
 
 def _padded_position(place: Tensor, size: Any, padding: int, align_corners: bool) -> Tensor:
@@ -305,6 +303,59 @@ def _grid_taps(
     return _linear_taps(padded(place))
 
 
+def _blended(along_axes: list[Taps], pixels_at: Callable[[Sequence[int]], Tensor]) -> Tensor:
+    """The weighted sum of the corners. A corner is the number of a tap along each axis."""
+    terms = []
+    for corner in itertools.product(*(range(len(taps)) for taps in along_axes)):
+        weights = (taps[number][1] for taps, number in zip(along_axes, corner, strict=True))
+        terms.append(pixels_at(corner) * spread(functools.reduce(operator.mul, weights), after=1))
+    return sum(terms[1:], terms[0])
+
+
+def _sampled_in_place(images: Tensor, along_axes: list[Taps]) -> Tensor:
+    numbers = positions(along_axes[0][0][0].shape, 0)
+    clipped = [
+        [(clip(place, 0, size - 1), (place >= 0) & (place < size)) for place, _ in taps]
+        for taps, size in zip(along_axes, images.shape[1:-1], strict=True)
+    ]
+
+    def pixels_at(corner: Sequence[int]) -> Tensor:
+        places, masks = zip(*map(operator.getitem, clipped, corner), strict=True)
+        inside = spread(functools.reduce(operator.and_, masks), after=1)
+        return prims.where(inside, prims.gather(images, [numbers, *places], checked=False), 0)
+
+    return prims.copy(prims.move_axis(_blended(along_axes, pixels_at), -1, 1))
+
+
+def _sampled_from_copy(images: Tensor, along_axes: list[Taps], are_adjacent: bool) -> Tensor:
+    """In the copy a pixel's channels are one vector, and a border of zeros saves the masks."""
+    (batch, *space, channels), border = images.shape, len(along_axes[0])
+    spare = -channels % 4 if isinstance(channels, int) and channels > 2 else 0
+    framed = arranging.pad(images, [*[(border, border)] * len(space), (0, spare)])
+    pixels, shape = prims.flatten(framed, 0, -2), along_axes[0][0][0].shape
+
+    def flat(start: Any, places: Sequence[Any]) -> Any:
+        for place, size in zip(places, framed.shape[1:-1], strict=True):
+            start = start * size + place
+        return start
+
+    def row_of(corner: Sequence[int]) -> Any:
+        chosen = zip(along_axes, corner, space, strict=True)
+        places = [clip(taps[number][0], -border, size) + border for taps, number, size in chosen]
+        return flat(positions(shape, 0), places)
+
+    first = row_of([0] * len(space))
+
+    def pixels_at(corner: Sequence[int]) -> Tensor:
+        if not are_adjacent:
+            return prims.gather(pixels, [row_of(corner)], checked=False)
+        shifted = prims.slice_axis(pixels, 0, slice(flat(0, corner), None))
+        return prims.gather(shifted, [first], checked=False)
+
+    total = prims.narrow(prims.flatten(_blended(along_axes, pixels_at), 1, -2), 2, 0, channels)
+    return prims.regroup(prims.copy(prims.move_axis(total, -1, 1)), [batch, channels, *shape[1:]])
+
+
 @define("grid_sampler", "grid_sampler_2d", "grid_sampler_3d")
 @in_float32
 def grid_sampler(
@@ -316,47 +367,25 @@ def grid_sampler(
     batch, channels, *space = input.shape
     require_rank(grid, input.ndim)
     grid = with_sizes(grid, [batch, *grid.shape[1:-1], len(space)])
-    along_axes = []
-    for axis, size in enumerate(space):
+    for size in space:
         require(size > 0, "grid_sample needs sizes above 0")
-        coordinate = at(grid, -1, len(space) - 1 - axis)
-        taps = _grid_taps(
-            coordinate, size, interpolation_mode, padding_mode, align_corners, len(space) == 3
-        )
-        along_axes.append([(clip(p, 0, size - 1), w, (p >= 0) & (p < size)) for p, w in taps])
+
+    def taps() -> list[Taps]:
+        """Each branch makes its own, or they could not fuse with it."""
+        how = interpolation_mode, padding_mode, align_corners, len(space) == 3
+        return [
+            _grid_taps(at(grid, -1, len(space) - 1 - n), size, *how) for n, size in enumerate(space)
+        ]
+
+    corners = {_NEAREST: 1, _CUBIC: 4}.get(interpolation_mode, 2) ** len(space)
     images, samples = prims.move_axis(input, 1, -1), grid.shape[1:-1]
-
-    def blended(pixels_at: Callable[[list[Tensor]], Tensor]) -> Tensor:
-        terms = []
-        for corner in itertools.product(*along_axes):
-            places, weights, masks = zip(*corner, strict=True)
-            values = pixels_at([positions(grid.shape[:-1], 0), *places])
-            inside = spread(functools.reduce(operator.and_, masks), after=1)
-            weight = spread(functools.reduce(operator.mul, weights), after=1)
-            terms.append(prims.where(inside, values, 0) * weight)
-        return sum(terms[1:], terms[0])
-
-    def in_place() -> Tensor:
-        total = blended(lambda places: prims.gather(images, places, checked=False))
-        return prims.copy(prims.move_axis(total, -1, 1))
-
-    def by_channels() -> Tensor:
-        """From a copy in which the channels of a pixel are one vector."""
-        pixels = prims.flatten(images, 0, -2)
-
-        def pixels_at(places: list[Tensor]) -> Tensor:
-            flat, *rest = places
-            for place, size in zip(rest, space, strict=True):
-                flat = flat * size + place
-            return prims.gather(pixels, [flat], checked=False)
-
-        planes = prims.copy(prims.move_axis(prims.flatten(blended(pixels_at), 1, -2), -1, 1))
-        return prims.regroup(planes, [batch, channels, *samples])
-
-    if not (isinstance(channels, int) and channels >= _VECTOR_OF_CHANNELS):
-        return in_place()
-    is_dense = size_product(samples) * math.prod(map(len, along_axes)) >= size_product(space)
-    return known_as(either(is_dense, by_channels, in_place), [batch, channels, *samples])
+    are_adjacent = interpolation_mode != _CUBIC or padding_mode == _ZEROS
+    found = either(
+        size_product(samples) * corners >= size_product(space),
+        lambda: _sampled_from_copy(images, taps(), are_adjacent),
+        lambda: _sampled_in_place(images, taps()),
+    )
+    return known_as(found, [batch, channels, *samples])
 
 
 @define("affine_grid_generator")

@@ -53,9 +53,12 @@ def _along_rows(
         def add(inner: Scope, _: int) -> None:
             items = convert(inner.value(item), dtype)
             items = tir.broadcast(items, inner.lanes.count if inner.lanes else 1)
-            before, running = total.get(), _running_extremes(items, combine)
-            inner.store(place, convert(combiner(combine)(before, running), result.dtype))
-            total.set(combiner(combine)(before, tir.extract(running, running.lanes - 1)))
+            if items.lanes == 1:
+                total.set(combiner(combine)(total.get(), items))
+                found = total.get()
+            else:
+                found = _running_extremes(total, items, combine)
+            inner.store(place, convert(found, result.dtype))
 
         scope.run([along], roots, plan, add)
 
@@ -74,11 +77,17 @@ def _along_rows(
     launch(frame, "scan", parts, emit, combine, cost)
 
 
-def _running_extremes(items: tir.Value, combine: str) -> tir.Value:
-    for step in range((items.lanes - 1).bit_length()):
-        earlier = tir.shuffle(items, [max(lane - (1 << step), 0) for lane in range(items.lanes)])
-        items = combiner(combine)(earlier, items)
-    return items
+def _running_extremes(total: tir.Variable, items: tir.Value, combine: str) -> tir.Value:
+    """The extreme up to each lane. Most vectors of a long row hold no new one."""
+    before = total.get()
+    found = tir.Variable(tir.broadcast(before, items.lanes))
+    with tir.if_(tir.any_lane(~(items < before if combine == "max" else items > before))):
+        for step in range((items.lanes - 1).bit_length()):
+            earlier = [max(lane - (1 << step), 0) for lane in range(items.lanes)]
+            items = combiner(combine)(tir.shuffle(items, earlier), items)
+        found.set(combiner(combine)(before, items))
+        total.set(tir.extract(found.get(), items.lanes - 1))
+    return found.get()
 
 
 def _row_by_row(

@@ -8,6 +8,7 @@ from tensorscript.backends.native.host.frame import FunctionLowering
 from tensorscript.backends.native.host.processor import Rule
 from tensorscript.backends.native.passes.segments import SegmentSumOp
 from tensorscript.backends.native.plan.expressions import Axis, Index, LongSum, Reduce, cast
+from tensorscript.backends.native.plan.kernels import Parts
 from tensorscript.backends.native.plan.tensors import new_axes
 
 
@@ -38,7 +39,12 @@ def _segment_sum(frame: FunctionLowering, op: SegmentSumOp) -> None:
         else:
             sharing.share_out(scope.value(segment.extent), 1, cycles, part)
 
-    parts = {"over": axes, "between": [start, stop], "store at": place.children, "value": [total]}
+    parts: Parts = {
+        "over": axes,
+        "between": [start, stop],
+        "store at": place.children,
+        "value": [total],
+    }
     launch(frame, "segment_sum", parts, emit)
 
 

@@ -69,6 +69,20 @@ def test_long_sums_keep_their_accuracy():
         torch.testing.assert_close(in_doubles, total, rtol=1e-12, atol=0)
 
 
+def test_segment_sums_of_any_shape():
+    def program(x, lengths):
+        one = x[:, 0, 0]
+        rows = x, one.double(), x[:, :1], one[:, None].expand(-1, 20), x.mT * 2
+        return [torch.segment_reduce(it, "sum", lengths=lengths) for it in rows]
+
+    torch.manual_seed(0)
+    cases = ([3, 0, 4], 3), ([1, 900, 0, 0, 2, 70], 83), ([0, 0], 5), ([2], 0)
+    calls = [(torch.randint(9, (sum(it), 2, n + 1)).float(), torch.tensor(it)) for it, n in cases]
+    compiled = ts.compile(program, calls[:2])
+    for call in calls:
+        torch.testing.assert_close(compiled(*call), program(*call), rtol=0, atol=0)
+
+
 def test_ragged_bags():
     def program(table, ids, offsets):
         return F.embedding_bag(ids, table, offsets, mode="mean")
@@ -84,3 +98,29 @@ def test_ragged_bags():
     for bad in [1, 2], [0, 9, 5], [0, 92]:
         with pytest.raises(RuntimeError, match="offsets"):
             compiled(table, ids, torch.tensor(bad))
+
+
+def test_running_extremes_and_log_sums_of_a_vector():
+    def program(x):
+        return x.cummin(0), x.cummax(0), x.logcumsumexp(0)
+
+    torch.manual_seed(0)
+    noise = torch.randn(300)
+    short = [], [0, -50], [-500, 0], [1, 900, 2], [-math.inf, -math.inf, 1], [2, math.inf, 3]
+    vectors = noise, noise.round(), noise.index_fill(0, torch.tensor(99), math.nan)
+    calls = [(it,) for it in (*vectors, *(torch.tensor(it).float() for it in short))]
+    compiled = ts.compile(program, [calls[0], calls[4]])
+    for (x,) in calls:
+        torch.testing.assert_close(compiled(x), program(x), rtol=2e-7, atol=0, equal_nan=True)
+
+
+def test_sampling_a_picture_around_its_border():
+    def program(x, grid):
+        hows = ("bilinear", "zeros"), ("nearest", "zeros"), ("bicubic", "border")
+        return [F.grid_sample(x, grid, *how, align_corners=False) for how in hows]
+
+    torch.manual_seed(0)
+    sampled = ts.script(program)
+    for grid in torch.randn(2, 9, 9, 2) * 1.5, torch.randn(2, 1, 1, 2):
+        x = torch.randn(2, 3, 5, 6)
+        torch.testing.assert_close(sampled(x, grid), program(x, grid))

@@ -8,6 +8,7 @@ from typing import Any
 from tensorscript.frontend.core.calls.families import StandInFamily
 from tensorscript.frontend.core.state.gradients import detach
 from tensorscript.frontend.lib.algorithms.basics import (
+    all_true,
     at,
     divided,
     known_as,
@@ -229,6 +230,9 @@ cumsum = _running("cumsum", "add")
 cumprod = _running("cumprod", "mul")
 
 
+_MOST_CANCELLED = 1e-4
+
+
 @define("logcumsumexp")
 @in_float32
 def logcumsumexp(input: Tensor, dim: int) -> Tensor:
@@ -239,15 +243,39 @@ def logcumsumexp(input: Tensor, dim: int) -> Tensor:
         x = kinks.with_slope(
             x, x, prims.where(is_undefined, math.nan, prims.full((), 1, x.dtype, x.kind))
         )
+    by_steps = partial(_log_sums_by_steps, at_least_vector(x), axis)
+    if input.dtype == "float32" and x.ndim == 1:
+        # In float64 the direct formula has digits to spare, unless it overflows or cancels.
+        fixed = detach(x)
+        sizes = abs(_log_sums_directly(fixed))
+        is_exact = all_true((sizes < math.inf) & (sizes >= abs(_first(fixed)) * _MOST_CANCELLED))
+        totals = known_as(either(is_exact, lambda: _log_sums_directly(x), by_steps), x.shape)
+    else:
+        totals = by_steps()
+    return with_rank_of(prims.copy(prims.cast(totals, input.dtype)), input)
+
+
+def _first(vector: Tensor) -> Tensor:
+    """Its first item, or zero if it is empty."""
+    return prims.reduce(prims.slice_axis(vector, 0, slice(1)), "add", [0])
+
+
+def _log_sums_directly(vector: Tensor) -> Tensor:
+    first = _first(vector)
+    terms = prims.where(positions(vector.shape, 0) > 0, unary.exp(vector - first), 0)
+    return first + unary.log1p(prims.scan(terms, "add", 0))
+
+
+def _log_sums_by_steps(x: Tensor, axis: int) -> Tensor:
     # With the axis first, each step reads whole vectors.
-    rows = prims.copy(prims.move_axis(at_least_vector(x), axis, 0))
+    rows = prims.copy(prims.move_axis(x, axis, 0))
 
     def accumulate(index: Any) -> None:
         row = at(rows, 0, index + 1)
         prims.write(row, binary.logaddexp(at(rows, 0, index), row))
 
     for_range(max_int(rows.shape[0] - 1, 0), accumulate)
-    return with_rank_of(prims.copy(prims.cast(prims.move_axis(rows, 0, axis), input.dtype)), input)
+    return prims.move_axis(rows, 0, axis)
 
 
 @define("logsumexp", "special_logsumexp")

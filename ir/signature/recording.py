@@ -21,16 +21,13 @@ from numpy.lib.array_utils import byte_bounds
 
 from tensorscript.ir.objects import generator_loans
 from tensorscript.ir.signature.autograd import FREED, MODIFIED, GradientError
-from tensorscript.ir.signature.fingerprints import Hashes, Watch, digest
+from tensorscript.ir.signature.fingerprints import Watch
 from tensorscript.ir.signature.reached import count_of_masks, reached_inputs, tracked_outputs
 from tensorscript.ir.signature.torch_arrays import memory_of, tensor_of
 
 Run = Callable[[list[Any]], Sequence[Any]]
 
-# After so many calls with no backward pass at all, a program is taken to be for inference.
-_PATIENCE = 16
-_CHEAPLY_HASHED = 1 << 18  # bytes
-_NOTHING = Watch((), {})
+_NOTHING = Watch(())
 
 
 class Selection(NamedTuple):
@@ -97,8 +94,6 @@ class Differentiator:
         self._higher: dict[Selection, tuple[Run, Differentiator]] = {}
         # By a selection's inputs and unsure outputs, the passes that the last `backward` used.
         self.likely: dict[tuple[tuple[int, ...], tuple[int, ...]], Passes] = {}
-        self.calls, self.is_trained = 0, False
-        self.hashes: Hashes = {}
 
     def through(self, wrap: Callable[[Source], Source]) -> "Differentiator":
         return Differentiator(lambda: wrap(self._source()), self.check)
@@ -151,10 +146,6 @@ def _copy(leaf: Any) -> Any:
     return leaf.copy("K") if isinstance(leaf, np.ndarray) else leaf
 
 
-def _digests(results: Sequence[Any]) -> list[int]:
-    return [digest(it) for it in items_of(results) if type(it) is np.ndarray]
-
-
 def overlapping(arrays: Sequence[Any], lent: Sequence[Any] = ()) -> set[int]:
     """The positions of the arrays that share memory with another, or with one that is lent."""
     found = {
@@ -191,8 +182,6 @@ class Recording:
     _watch = _NOTHING
     # One for each tensor that the call has written and PyTorch would have saved.
     _written: tuple[Watch, ...] = ()
-    # If the weights' hashes are old: the plain code, its input count and its results' hashes.
-    _witness: tuple[Run, int, list[int]] | None = None
     _generators: generator_loans.States | None = None
     _is_freed = False
 
@@ -235,31 +224,11 @@ class Recording:
             self._first_tensors.append(kept)
         if self._effects.draws:
             self._generators = generator_loans.global_states()
-        self._differentiator.calls += 1
         if self._passes is None:
-            found = plain(given)
-            if self._may_skip_weights():
-                self._witness = plain, len(given), _digests(found)
-            return found
+            return plain(given)
         found = self._passes.forward(self._leaves)
         self._results, self._tape = found[:count], found[count:]
         return self._results
-
-    def _may_skip_weights(self) -> bool:
-        """To read all the weights on each call would slow a program that only infers.
-
-        That takes code which, run again, must give the same bits.
-        """
-        differentiator = self._differentiator
-        if differentiator.is_trained or differentiator.calls <= _PATIENCE or self._effects.prints:
-            return False
-        weights = self._leaves[self._fixed :]
-        pairs = zip(items_of(self._first), items_of(self._leaves), strict=False)
-        return sum(it.nbytes for it in weights) > _CHEAPLY_HASHED and all(
-            type(old) is type(now) is np.ndarray and old.strides == now.strides
-            for old, now in pairs
-            if isinstance(now, np.ndarray)
-        )
 
     def tracked(self) -> dict[int, Any]:
         """Whether each unsure output, or each of its items, requires gradients on this call."""
@@ -278,7 +247,7 @@ class Recording:
 
     def watch_written(self, tensor: Any) -> None:
         """The call has written it, and PyTorch would have saved what it has left there."""
-        self._written += (Watch([(tensor.detach(), memory_of(tensor))], {}),)
+        self._written += (Watch([(tensor.detach(), memory_of(tensor))]),)
 
     def _kept(self, position: int, leaf: Any, tensor: Any) -> tuple[Any, Any]:
         """An input and its tensor, as a backward pass can have them."""
@@ -320,9 +289,7 @@ class Recording:
         self._leaves = self._tensors = []
         watched = [it[:2] for it in self._given]
         watched += [(it.detach(), array) for it, array in zip(made, own, strict=True)]
-        given = enumerate(self._given if self._witness else ())
-        lasting = {at for at, (_, _, position, _) in given if position >= self._fixed}
-        self._watch = Watch(watched, self._differentiator.hashes, lasting)
+        self._watch = Watch(watched)
         return dict(zip(arrays, made, strict=True))
 
     def backward(self, cotangents: Sequence[Any]) -> list[Any]:
@@ -331,11 +298,8 @@ class Recording:
         if self._is_freed:
             raise RuntimeError(f"{FREED}.")
         self._differentiator.check()
-        self._differentiator.is_trained = True
         if self._written and any(it.changed() for it in self._written):
             raise GradientError(f"{MODIFIED}.")
-        if self._witness is not None:
-            self._require_same_results(*self._witness)
 
         def given(slot: Any) -> Any:
             return None if slot is None or slot[0] is None else cotangents[slot[0]]
@@ -359,13 +323,6 @@ class Recording:
         if not sys.modules["torch"]._C._autograd._get_current_graph_task_keep_graph():
             self._is_freed, self._watch, self._written = True, _NOTHING, ()
             self._first = self._first_tensors = self._given = self._results = self._tape = []
-
-    def _require_same_results(self, plain: Run, count: int, hashes: list[int]) -> None:
-        """The old hashes miss a write before the call that has been undone since."""
-        with self._as_at_first(self._watch.changed()) as leaves:
-            if _digests(plain(leaves[:count])) != hashes:
-                raise GradientError(f"{MODIFIED}.")
-        self._witness = None
 
     def _seed_arrays(self, outputs: Sequence[int], seeds: dict[int, Any]) -> list[Any]:
         def array(slot: Any, tensor: Any) -> Any:

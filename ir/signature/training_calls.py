@@ -49,7 +49,7 @@ class _Repetition(Recording):
         given = [(it, leaves[at], at, False) for at, it in enumerate(tensors) if it is not None]
         made = apply(self, (own, ()), *[tensors[at] for at in self._inputs])
         results = [(it.detach(), own[at]) for at, it in enumerate(made)]
-        self._given, self._watch = given, Watch([it[:2] for it in given] + results, {})
+        self._given, self._watch = given, Watch([it[:2] for it in given] + results)
         return made
 
     def backward(self, cotangents: Sequence[Any]) -> list[Any]:

@@ -303,6 +303,7 @@ def test_a_write_from_before_a_call_that_is_undone_after_it_is_noticed():
     for _ in range(20):
         kept = fast(x).sum()
     layer.weight.data[0, 1].neg_()
+    assert_close(grad(fast(x).sum(), x)[0], layer.weight.sum(0))
     spoiled = fast(x).sum()
     layer.weight.data[0, 1].neg_()
     assert_close(grad(kept, x)[0], layer.weight.sum(0))

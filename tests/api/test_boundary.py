@@ -71,13 +71,10 @@ def test_a_float64_never_fails_as_a_float_does():
         frozen(divided, x, 0.5)(x, 0.0)
 
 
-def test_a_type_test_in_a_library_is_seen(monkeypatch):
+def test_a_type_test_is_seen():
     def by_type(s):
         return s * 0.5 + isinstance(s, int)
 
-    monkeypatch.setattr(
-        "tensorscript.frontend.entry.arguments.installed.is_released", lambda _: True
-    )
     with pytest.raises(ts.ArgumentError, match="expected float"):
         frozen(by_type, 0.5)(2)
 

@@ -1,5 +1,6 @@
 """What libraries ask of objects, classes and functions: `__dict__`, fields and signatures."""
 
+import ast
 import copy
 import dataclasses
 import inspect
@@ -89,8 +90,20 @@ def identity_of(value: Any, /) -> int:
         raise CompileError(
             f"`id` is not supported for this {type_name(value)}", "Compare objects with `is`."
         )
-    reads.called(id, value)
+    if not _is_only_a_key():
+        reads.called(id, value)
     return outside().id_of(value)
+
+
+def _is_only_a_key() -> bool:
+    """Whether the call being evaluated is a table's key, which does the same in every process."""
+    frame = session().frames[-1]
+    for parent in ast.walk(frame.definition.node):
+        match parent:
+            case ast.Subscript(slice=key) | ast.Call(ast.Attribute(attr="get"), [key, *_]):
+                if key is frame.node:
+                    return True
+    return False
 
 
 @method(object, "__delattr__")

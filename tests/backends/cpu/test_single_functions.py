@@ -122,5 +122,5 @@ def test_sampling_a_picture_around_its_border():
     torch.manual_seed(0)
     sampled = ts.script(program)
     for grid in torch.randn(2, 9, 9, 2) * 1.5, torch.randn(2, 1, 1, 2):
-        x = torch.randn(2, 3, 5, 6)
+        x, grid[0, 0, 0, 0] = torch.randn(2, 3, 5, 6), 1e30
         torch.testing.assert_close(sampled(x, grid), program(x, grid))

@@ -296,8 +296,8 @@ def _grid_taps(
         return found
 
     if mode == _CUBIC:
-        taps = _sloped_cubic_taps(place)
-        return [(prims.cast(padded(prims.cast(p, grid.dtype)), "int64"), w) for p, w in taps]
+        taps, before = enumerate(_sloped_cubic_taps(place), -1), unary.floor(place)
+        return [(prims.cast(padded(before + step), "int64"), w) for step, (_, w) in taps]
     if mode == _NEAREST:
         return [(prims.cast(unary.nearest(padded(place)), "int64"), full((), 1, grid.dtype))]
     return _linear_taps(padded(place))

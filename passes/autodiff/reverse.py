@@ -10,7 +10,7 @@ from tensorscript.ir import ops
 from tensorscript.ir.analysis.dependence import list_of
 from tensorscript.ir.builder import Builder, loop_body
 from tensorscript.ir.edit import structure
-from tensorscript.ir.edit.companions import after
+from tensorscript.ir.edit.companions import add_check, after
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.types import BOOL, FLOAT, INT, ListType, dtype_of
 from tensorscript.passes.autodiff import rules
@@ -40,6 +40,11 @@ from tensorscript.passes.autodiff.shadows import (
 from tensorscript.passes.autodiff.tape import Tape
 from tensorscript.passes.autodiff.views import Views
 from tensorscript.passes.autodiff.writes import undo_scatter, undo_write
+
+_NONE_OR_ZEROS = (
+    "a `backward` method has returned None, which it does on only some paths, and compiled code "
+    "cannot tell whether a gradient is then None or zeros. Have it return zeros"
+)
 
 
 class BackwardPass:
@@ -148,6 +153,10 @@ class _Sweep:
         self._found: dict[SSAValue, Expr | None] = {}
         # The outermost loop that is being reversed.
         self._outer: Operation | None = None
+        # A list that gets an item when a `backward` method chooses at run time to return None.
+        self._nones: Expr | None = None
+        self._is_in_function = False
+        self._input_doubts: dict[SSAValue, Doubts] = {}
         # The sums that only their write's own rule deals with.
         self._absorbed: set[Operation] = set()
         self._parts: dict[SSAValue, tuple[Parts, Doubts]] = {}
@@ -179,6 +188,11 @@ class _Sweep:
                 total = self._take(value)
                 self._found[value] = total.value if total else None
         found = self._found[value]
+        if self._nones is not None and found is not None:
+            # The forward pass has promised the caller a tensor, so something must have come.
+            doubts = self._input_doubts.get(value, absent(self._build))
+            is_sound = doubts.is_present(self._build) | (self._nones.length() < 1)
+            add_check(self._build, is_sound.value, RuntimeError, _NONE_OR_ZEROS)
         found = self._expr(value).zeros() if found is None else found
         if value not in self._caught:
             return found
@@ -259,6 +273,8 @@ class _Sweep:
 
     def _noted(self, value: SSAValue, total: Cotangent | None) -> Cotangent | None:
         if value in self._activity.inputs:
+            if total and value not in self._found:
+                self._input_doubts[value] = total.doubts
             self._found.setdefault(value, total.value if total else None)
         return total
 
@@ -318,7 +334,23 @@ class _Sweep:
             if is_absent is not None and not rules.is_bounded(op, position):
                 part = cleared(part, is_absent)
             own = of_operand(op, position, doubts, is_elementwise=rules.is_elementwise(op))
+            if position in step.defined and wanted[position]:
+                own = self._unless_none(step.defined[position], own)
             self._adjoints.add(rules.operands_of(op)[position], part, own)
+
+    def _unless_none(self, is_defined: Expr, doubts: Doubts) -> Doubts:
+        """Those of a contribution for which a `backward` method may have returned None."""
+        is_present = doubts.is_present(self._build)
+        if self._is_in_function:
+            add_check(self._build, (is_defined | ~is_present).value, RuntimeError, _NONE_OR_ZEROS)
+            return doubts
+        if self._nones is None:
+            first = Builder(self._pass.block, self._build.location)
+            first.anchor = self._pass.block.first_op
+            self._nones = self._expr(new_list(first, BOOL).value)
+        with only_if(is_present & ~is_defined):
+            self._nones.append(is_present)
+        return Doubts(((is_present & is_defined).value,), doubts.sides)
 
     def _as_it_was(self, value: SSAValue, op: Operation) -> Expr:
         """An operand or a result of the operation, or a copy if its memory is written later."""
@@ -442,7 +474,7 @@ class _Sweep:
 
     def function(self, forward: FuncOp, backward: FuncOp) -> None:
         block, given = forward.body.block, iter(backward.body.block.args[1:])
-        returned = structure.terminator(block).operands
+        returned, self._is_in_function = structure.terminator(block).operands, True
         ends = [(returned[at], next(given)) for at in self._pass.seeded_results(forward)]
         seeds = [(end, Cotangent(self._expr(it), Doubts((next(given),)))) for end, it in ends]
         summed = list(filter(self._pass.is_summed, block.args))

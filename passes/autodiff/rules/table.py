@@ -33,6 +33,7 @@ class Step:
         read: gives a value as it was when the operation ran.
         is_certain: whether no element of a cotangent is a zero that stands for none.
         flags: for each result whose cotangent may stand for none, a bool that holds if it is real.
+        defined: the rule adds a bool for each operand whose contribution may stand for none.
     """
 
     op: Operation
@@ -41,6 +42,7 @@ class Step:
     read: Callable[[SSAValue], Expr]
     is_certain: bool
     flags: Mapping[int, Expr] = field(default_factory=dict)
+    defined: dict[int, Expr] = field(default_factory=dict)
 
     @cached_property
     def operands(self) -> list[Expr]:

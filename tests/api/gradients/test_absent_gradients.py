@@ -112,3 +112,33 @@ def test_the_callers_zeros_are_real_ones():
         return [grad(it.sum(), x, retain_graph=True) for it in ends]
 
     assert_close(slopes(ts.script(roots)), slopes(roots), equal_nan=True)
+
+
+class Gate(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, is_open):
+        ctx.is_open = is_open
+        return x * 1
+
+    @staticmethod
+    def backward(ctx, g):
+        return g * 0 if ctx.is_open else None, None
+
+
+def gated(x, is_open, is_bypassed):
+    y = Gate.apply(x.sqrt(), is_open)
+    return (y + x if is_bypassed else y).sum()
+
+
+def gated_inside(x, is_open, is_bypassed):
+    x = leaf(x)
+    return grad(gated(x, is_open, is_bypassed), x, allow_unused=True)[0]
+
+
+def test_a_backward_method_that_returns_none_on_some_paths():
+    x, across = leaf(torch.tensor([0.0, 1.0])), ts.script(gated)
+    for slope in ts.script(gated_inside), lambda *args: grad(across(*args), x)[0]:
+        for flags in (True, True), (False, True), (True, False):
+            assert_close(slope(x, *flags), gated_inside(x, *flags), equal_nan=True)
+        with pytest.raises(RuntimeError, match="Have it return zeros"):
+            slope(x, False, False)

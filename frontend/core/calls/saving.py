@@ -99,16 +99,27 @@ def noting(
     last = stage().builder.block.last_op
     if last is None or last is before or not any(it.dtype in INEXACT for it in operands):
         return result
+    keeps_result = any(it.kept is _keeps_result for it in calls[count:])
     del calls[count:]
     made = heap.resolve(result)
     for it in made if isinstance(made, tuple) else [args[0] if made is None else made]:
         if isinstance(it := heap.resolve(it), Tensor):
             results.append(it)
     parts = [tuple([part.value for part in it.parts()]) for it in (*operands, *results)]
-    guess = partial(_guessed, before, last, len(operands))
+    guess = partial(_guessed, before, last, len(operands), keeps_result)
     probe = partial(_kept_by, function, tuple(kwargs), outline, guess)
     calls.append(Call(probe, tuple(parts[: len(operands)]), tuple(parts[len(operands) :]), last))
     return result
+
+
+def note_kept_result() -> None:
+    """For a stand-in that takes no sample: PyTorch saves its first result too."""
+    if (last := stage().builder.block.last_op) is not None:
+        stage().calls.append(Call(_keeps_result, (), (), last))
+
+
+def _keeps_result(operand: int) -> Kept:
+    return Kept(True)
 
 
 def parts_at(call: Call, position: int) -> Sequence[SSAValue]:
@@ -134,8 +145,10 @@ def _kept_by(
     return _KNOWN[key] or guess()
 
 
-def _guessed(before: Operation | None, last: Operation, count: int) -> Kept:
+def _guessed(before: Operation | None, last: Operation, count: int, keeps_result: bool) -> Kept:
     """With no sample: a call that is not linear keeps its operands, and a last activation."""
+    if keeps_result:
+        return Kept(True, frozenset(range(count + 1)))
     op: Operation | None = last
     while op is not None and op is not before:
         if any(isinstance(it, _NONLINEAR) and holds_floats(it.results[0]) for it in op.walk()):

@@ -309,3 +309,15 @@ def test_a_write_from_before_a_call_that_is_undone_after_it_is_noticed():
     assert_close(grad(kept, x)[0], layer.weight.sum(0))
     with pytest.raises(RuntimeError, match=r"through `\.data`"):
         spoiled.backward()
+
+
+@pytest.mark.parametrize("settings", [{}, {"bidirectional": True}, {"dtype": torch.float64}])
+def test_a_write_to_the_output_of_an_lstm(settings):
+    layer = nn.LSTM(2, 2, batch_first=True, **settings)
+    x = leaf(torch.ones(1, 2, 2, dtype=layer.weight_ih_l0.dtype))
+
+    def doubled(x):
+        return layer(x)[0].mul_(2).sum()
+
+    got, want = (outcome(lambda f: grad(f(x), x), it) for it in (ts.script(doubled), doubled))
+    assert_close(got, want)

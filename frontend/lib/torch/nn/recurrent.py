@@ -4,7 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import torch
+
 from tensorscript.frontend.core.calls.families import StandInFamily
+from tensorscript.frontend.core.calls.saving import note_kept_result
 from tensorscript.frontend.lib.algorithms import arranging, indexing
 from tensorscript.frontend.lib.algorithms.basics import all_true, at, known_as, spread, swap_axes
 from tensorscript.frontend.lib.torch.binding.autocast import lowered
@@ -236,6 +239,15 @@ def over_packed_sequence(
     return indexing.get(output, valid), *finals
 
 
+def _is_for_onednn(dtype: str) -> bool:
+    """Whether PyTorch gives an LSTM of this dtype to oneDNN, which saves the output."""
+    if not (torch._C._has_mkldnn and torch._C._get_mkldnn_enabled()):
+        return False
+    if dtype == "bfloat16":
+        return bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+    return dtype == "float32"
+
+
 def _define_network(name: str, cell: Cell) -> None:
     @define(f"{name}_cell")
     def step(
@@ -262,7 +274,11 @@ def _define_network(name: str, cell: Cell) -> None:
     ) -> Any:
         weights = _dense_layers(params, has_biases, num_layers * (1 + bidirectional))
         settings = num_layers, dropout, train, bidirectional
-        return over_sequence(cell, input, hx, weights, settings, batch_first)
+        found = over_sequence(cell, input, hx, weights, settings, batch_first)
+        is_plain = cell is _lstm and not bidirectional and weights[0].of_output is None
+        if is_plain and _is_for_onednn(found[0].dtype):
+            note_kept_result()
+        return found
 
     @define(name)
     def packed_sequence(

@@ -24,6 +24,7 @@ from tensorscript.ir.analysis.points_to import Flow
 from tensorscript.ir.edit import structure
 from tensorscript.ir.edit.dependence_masks import add_item_flags, cells_of, computed_flags
 from tensorscript.ir.graph import Graph
+from tensorscript.ir.locations import error_at
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.autograd import WEIGHTS, input_bit
 from tensorscript.ir.signature.schema import Signature
@@ -44,7 +45,8 @@ def _cell(schema: Signature, position: int) -> Place:
 
 def store_tracked_flags(schema: Signature, results: Sequence[SSAValue]) -> None:
     """Tell the caller of each result that an earlier attempt found to differ from call to call."""
-    for position, value in enumerate(results):
+    *_, root = stage().node.chain()
+    for position, value in enumerate([*results, *root.block.args]):
         if (place := _cell(schema, position)).key not in session().speculation.state:
             continue
         if is_list(value):
@@ -72,7 +74,7 @@ def find_spent_results(graph: Graph, paths: Callable[[], Paths]) -> tuple[int, .
     after = paths().after(
         it for op in requests for it in paths().between(op.inputs(), op.outputs())
     )
-    return tuple(at for at, it in enumerate(graph.outputs) if it in after)
+    return tuple(at for at, it in enumerate([*graph.outputs, *graph.inputs]) if it in after)
 
 
 def may_be_recorded(graph: Graph) -> bool:
@@ -94,7 +96,8 @@ def describe_tracking(graph: Graph, found: Sequence[Operation]) -> None:
         return
     ends = [*graph.outputs, *graph.inputs]
     setting = Setting(Flow(graph.functions), _sources(graph, own), tracking=-1)
-    setting.itemised = {*graph.outputs, *(ends[at] for at in schema.gradient_outputs)}
+    stored = _stored_positions(graph) if own else []
+    setting.itemised = {*graph.outputs, *(ends[at] for at in (*schema.gradient_outputs, *stored))}
     notes = {op: it for op in found if isinstance(it := gradients().notes[op], IsTracked)}
     setting.probes = {op: op.operands[:1] for op in notes}
     known = StaticWalk(setting, graph)
@@ -108,12 +111,18 @@ def describe_tracking(graph: Graph, found: Sequence[Operation]) -> None:
         graph.schema = replace(graph.schema, certain_sources=certain)
     chosen = [
         at
-        for at, value in enumerate(graph.outputs)
-        if reaches[at].maybe & _OWN and holds_torch_tensors(value) and at not in schema.leaf_results
+        for at in (*range(len(graph.outputs)), *stored)
+        if reaches[at].maybe & _OWN
+        and holds_torch_tensors(ends[at])
+        and at not in schema.leaf_results
     ]
     if not chosen:
         return
-    cells = {at: _cell(schema, at) for at in chosen if not reaches[at].always & _OWN}
+    _refuse_stored_leaves([ends[at] for at in chosen if at in stored], own)
+    # A cell also keeps the call off the fast path, which looks only at results.
+    cells = {
+        at: _cell(schema, at) for at in chosen if at in stored or not reaches[at].always & _OWN
+    }
     _require_cells({place: is_list(ends[at]) for at, place in cells.items()})
     callers = gradients().emitted[Mode.CALLERS]
     off = replace(setting, is_recorded=lambda op: not any(it in callers for it in op.walk()))
@@ -134,6 +143,27 @@ def describe_tracking(graph: Graph, found: Sequence[Operation]) -> None:
         ),
     )
     _compute_flags(graph, known, list(notes))
+
+
+def _stored_positions(graph: Graph) -> list[int]:
+    """The inputs in which the caller may see new tensors or values, counted after the results."""
+    count = len(graph.inputs) - (0 if session().outside.is_live else len(graph.schema.state.leaves))
+    return [
+        len(graph.outputs) + at
+        for at, it in enumerate(graph.inputs[:count])
+        if holds_torch_tensors(it, floating=True) and (is_list(it) or at in graph.schema.written)
+    ]
+
+
+def _refuse_stored_leaves(holders: Sequence[SSAValue], own: Sequence[SSAValue]) -> None:
+    for op in (use.operation for it in holders for use in it.uses):
+        if isinstance(op, ops.SetOp | ops.AppendOp) and op.item in own:
+            raise error_at(
+                op,
+                "a leaf that the program has made is stored where it outlives the call, and "
+                "compiled code cannot keep it a leaf with its `grad`",
+                "Store it detached, return it, or make it outside the program.",
+            )
 
 
 def _sources(graph: Graph, own: Sequence[SSAValue]) -> dict[SSAValue, int]:

@@ -11,7 +11,7 @@ import numpy as np
 from tensorscript.ir.errors import ArgumentError, UnsupportedLimitError
 from tensorscript.ir.signature import autocast, autograd, specs, structured_results
 from tensorscript.ir.signature.arguments import flatten_arguments, require_absent
-from tensorscript.ir.signature.complex_results import with_shared_parts
+from tensorscript.ir.signature.complex_results import shared_parts, with_shared_parts
 from tensorscript.ir.signature.inner_results import guard_inner_results
 from tensorscript.ir.signature.marshal import Marshal, arrays_in
 from tensorscript.ir.signature.marshal.streaming import for_streams
@@ -92,6 +92,8 @@ def run_flat(signature: Signature, marshal: Marshal, run: Executor, leaves: list
         results = marshal.generators.lent_to(run)(leaves)
         if signature.leaf_results:
             results = _with_own_leaves(signature, marshal, results)
+        if signature.complex_results and len(results) > 2:
+            results = with_shared_parts(signature.complex_results, results, marshal.is_unclaimed)
         if signature.view_bases and autograd.is_recording():
             for view, base in _views(signature, marshal, [*results, *leaves]):
                 marshal.adopt_view(view, base)
@@ -130,10 +132,8 @@ def run_flat(signature: Signature, marshal: Marshal, run: Executor, leaves: list
             _as_view(marshal, it, given) if at in signature.views else it
             for at, it in enumerate(results)
         ]
-    if len(signature.complex_results) > 1:
-        results = with_shared_parts(signature.complex_results, results, marshal.is_unclaimed)
     if signature.own_results:
-        track_own_results(signature, marshal, results)
+        track_own_results(signature, marshal, results, leaves)
     if autograd.is_recording() and _may_overlap(signature, results):
         _relate_results(signature, marshal, results, leaves)
     if signature.read_only:
@@ -316,6 +316,8 @@ def _attach(
             marshal.adopt(array, made[id(array)])
     for view, base in views:
         marshal.adopt_view(view, base)
+    if signature.complex_results:
+        marshal.shared_parts = shared_parts(signature.complex_results, values[:count], lent)
     return [
         it if is_tracked[at] or at in signature.leaf_results else marshal.detached(it)
         for at, it in enumerate(values[:count])

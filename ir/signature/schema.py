@@ -143,8 +143,8 @@ class Signature:
     leaf_cells: tuple[str, ...] = ()
     # As `gradient_sources`, but those that count on every call. If there are none, all do.
     certain_sources: tuple[int, ...] = ()
-    # The result's leaves that require gradients through leaves that the program makes, and the
-    # state that says so of each if that differs from call to call.
+    # Among results and inputs, those that require gradients through leaves that the program makes,
+    # and the state that says so of each input, and of a result if that differs from call to call.
     own_results: tuple[int, ...] = ()
     own_cells: tuple[str, ...] = ()
     # Those of them that do under the caller's `no_grad` too, and those that refuse `backward`.
@@ -258,8 +258,8 @@ class Signature:
                 raise ValueError(f"a {field} input is not among the inputs")
         count = len(made.result.leaves)
         limits = (
-            (made.leaf_results + made.own_results + made.inner_results, count),
-            (made.view_bases, count + len(made.input_leaves)),
+            (made.leaf_results + made.inner_results, count),
+            (made.view_bases + made.own_results, count + len(made.input_leaves)),
             (made.saved_writes[::2], len(made.input_leaves)),
         )
         if not all(0 <= at < limit for positions, limit in limits for at in positions):

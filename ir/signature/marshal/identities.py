@@ -50,6 +50,9 @@ class Identities:
         self.new_grads: dict[str, Any] = {}
         # The ids of the leaves whose tensors autograd has made.
         self._adopted: set[int] = set()
+        # Those of them that are the real part of a complex result which overlaps another tensor.
+        self.shared_parts: set[int] = set()
+        self._tracked_complexes: dict[tuple[int, int], Any] = {}
         # Of the argument that is being flattened: a dict in it whose order does not matter, and
         # whether the result may hold its records.
         self.unordered: object = None
@@ -105,6 +108,11 @@ class Identities:
         if not tensor.is_complex():
             return tensor
         return tensor.real if any(id(leaf) == real for real, _ in self._complexes) else tensor.imag
+
+    def tensor_behind(self, leaf: Any) -> Any:
+        """The whole tensor that an array stands for or has been made into, or None."""
+        found = self.tensors.get(id(leaf)) or self._originals.get(id(self.whole_of(leaf)))
+        return found and found[1]
 
     def whole_of(self, leaf: Any) -> Any:
         """The complex array that the leaf is a part of, or else the leaf."""

@@ -23,11 +23,12 @@ from tensorscript.ir.objects.generators import family_in
 from tensorscript.ir.objects.quantized import QUANTIZED, make_quantized
 from tensorscript.ir.objects.sparse import SPARSE, make_sparse
 from tensorscript.ir.signature import specs
+from tensorscript.ir.signature.autograd import without_recorded_writes
 from tensorscript.ir.signature.class_refs import find_imported, stand_in
 from tensorscript.ir.signature.marshal.identities import Identities, record_key
 from tensorscript.ir.signature.marshal.values import decode_text
 from tensorscript.ir.signature.specs import Spec
-from tensorscript.ir.signature.torch_arrays import joined
+from tensorscript.ir.signature.torch_arrays import joined, tensor_of
 
 _MISSING = object()
 
@@ -78,8 +79,7 @@ class Rebuilder(Identities):
             case specs.Tuple() if (whole := specs.as_one_tensor(spec)) is not None:
                 real, imag = next(leaves), next(leaves)
                 if not self._adopted.isdisjoint((id(real), id(imag))):
-                    parts = map(self.rebuild, spec.items, map(iter, ([real], [imag])))
-                    return sys.modules["torch"].complex(*parts)
+                    return self._tracked_complex(spec, real, imag)
                 if id(imag) in self._on_new and id(real) not in self.tensors:
                     self._on_new.setdefault(id(real), (real, self._on_new[id(imag)][1]))
                 return self._made(whole, real, self._tensor(whole, self._complex(real, imag)))
@@ -119,6 +119,18 @@ class Rebuilder(Identities):
             tensor = tensor if other is None else other
             self._on_new[id(leaf)] = leaf, lambda _: tensor
         return tensor
+
+    def _tracked_complex(self, spec: specs.Tuple, real: NDArray[Any], imag: NDArray[Any]) -> Any:
+        """Autograd joins the parts in a copy, so one that overlaps gets its own memory back."""
+        if (key := (id(real), id(imag))) not in self._tracked_complexes:
+            torch = sys.modules["torch"]
+            made = torch.complex(*map(self.rebuild, spec.items, map(iter, ([real], [imag]))))
+            if id(real) in self.shared_parts:
+                if not made.is_cuda:
+                    made.data = tensor_of(torch, self._complex(real, imag))
+                made = without_recorded_writes(made)
+            self._tracked_complexes[key] = made
+        return self._tracked_complexes[key]
 
     def _complex(self, real: NDArray[Any], imag: NDArray[Any]) -> NDArray[Any]:
         if (id(real), id(imag)) not in self._complexes:

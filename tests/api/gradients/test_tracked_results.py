@@ -138,3 +138,54 @@ def test_the_gradient_of_a_result_that_feeds_another_is_refused(look):
     (score := fast(x)[2]).retain_grad()
     (score * 2).backward()
     assert score.grad == 2
+
+
+class Noting(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.last, self.plain = torch.zeros(2), torch.zeros(2)
+
+    def forward(self, x, out, n):
+        own = leaf(x)
+        self.last, self.plain = own * 2 if n else x * 2, (own * 3).detach()
+        if n > 1:
+            out.add_(own)
+        return self.last
+
+
+@pytest.mark.parametrize("build", [ts.script, ts.jit])
+def test_attributes_and_written_arguments_that_depend_on_the_programs_leaves(build):
+    def observed(model, run, n):
+        result = run(torch.ones(2), out := torch.zeros(2), n)
+        if n:
+            (result + out).sum().backward()
+        return flags([result, out, model.last, model.plain]), out.tolist()
+
+    model, twin = Noting(), Noting()
+    fast = build(twin)
+    for n in 0, 2, 1, 0:
+        assert observed(twin, fast, n) == observed(model, model, n)
+
+
+def test_complex_results_that_overlap_share_memory_while_tracked():
+    def spectrum(x):
+        z = torch.complex(x, x * 2)
+        return z, z[1:], z, z.imag, z.conj()
+
+    x = leaf(torch.ones(3))
+    (whole, part, same, imag, _), want = ts.script(spectrum)(x), spectrum(x)
+    assert same is whole
+    assert_close(*(grad((a.abs().sum() + b.imag.sum()), x) for a, b in ((whole, part), want[:2])))
+    with pytest.raises(RuntimeError, match="replace the inplace operation"):
+        part.mul_(2)
+    part.detach().zero_()
+    assert whole.tolist() == [1 + 2j, 0, 0]
+    assert imag.tolist() == [2, 0, 0]
+
+
+def test_a_leaf_of_the_program_is_not_stored():
+    def storing(x, kept):
+        kept.append(leaf(x))
+
+    with pytest.raises(ts.CompileError, match="Store it detached"):
+        ts.script(storing)(torch.ones(2), [torch.ones(2)])

@@ -87,7 +87,7 @@ def full(shape: Sequence[Any], number: Any, dtype: str, kind: Kind) -> Tensor:
 
 
 def empty(shape: Sequence[Any], dtype: str, kind: Kind) -> Tensor:
-    """Zeros that a back end need not write, if they are floats: no proof of a check reads those."""
+    """Zeros that a back end need not write, if they are floats."""
     made = full(shape, 0, dtype, kind)
     if dtype in ("float32", "float64") and isinstance(op := made.value.owner, ops.FullOp):
         op.attributes[ops.UNFILLED] = UnitAttr()

@@ -7,6 +7,8 @@ import pytest
 import torch
 
 import tensorscript as ts
+from tensorscript.ir.graph import Graph
+from tensorscript.passes.hardening import harden
 
 
 def numbers(*shape):
@@ -125,3 +127,24 @@ def test_zeros_beside_an_empty_array_are_filled():
         assert_all_close(results[1:], beside_empty(x)[1:])
         for array in results:
             array.fill(np.nan)
+
+
+def indexed_by_empty(x):
+    places = np.empty(x.shape)
+    return x[places.astype(np.int64)], places
+
+
+def test_an_empty_array_that_is_read_and_never_written_is_zeros():
+    x = numbers(40_000)
+    fast = ts.compile(indexed_by_empty, [(x,)])
+    for _ in range(3):
+        picked, places = fast(x)
+        assert (picked == x[0]).all() and not places.any()
+        picked.fill(1e9), places.fill(1e9)
+
+
+def test_untrusted_ir_leaves_nothing_unfilled():
+    graph = Graph.parse(ts.compile(beside_empty, [(numbers(40_000),)]).graph.text())
+    assert "unfilled" in graph.text()
+    harden(graph)
+    assert not any(op.attributes for op in graph.find_all("ts.full"))

@@ -32,6 +32,10 @@ PYTHON_CALL = "python_call"
 JOIN_POOL, LEAVE_POOL = "join_pool", "leave_pool"
 # A stream's code has two more: to drop a reference to a block, and to free the call's stack.
 RELEASE, ABANDON = "release", "abandon"
+# Code whose results may need another order copies a tensor into C order, and gives 0 if it has no
+# routine for such items. It takes the address of these words: the bytes of an item, the target,
+# the source, the rank, six to spare, and from the last axis on a size, a stride and one to spare.
+PACK = "pack"
 SIZE_CLASSES = 200
 STUB_SLOTS = 256
 

@@ -185,7 +185,8 @@ class CallSource:
             return result
         is_taken = f"(is_plain := {are_falling}) or {self._name(orders.are_best_copied)}({inputs})"
         self._wrong_sizes.append(f"not ({is_taken})")
-        return f"{result} if is_plain else {self._name(orders.reordered)}({result}, {inputs})"
+        given = f"{result}, {inputs}, runner.packer"
+        return f"{result} if is_plain else {self._name(orders.reordered)}({given})"
 
     def add_parked(self, spec: specs.Cell, state_key: str) -> None:
         """Take one more cell, from a parked state."""

@@ -7,6 +7,7 @@ import weakref
 from array import array
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from tensorscript.backends.runtime.generators import connect_generators
 from tensorscript.backends.runtime.lapack import connect_lapack
 from tensorscript.backends.runtime.loader import LoadedCode
 from tensorscript.backends.runtime.memory import BYTES
+from tensorscript.backends.runtime.reordering import packed
 from tensorscript.backends.runtime.threads import join_pool
 from tensorscript.ir.errors import Error, MemoryLimitError, RecursionLimitError, SourcePlace
 from tensorscript.ir.objects.generator_loans import lending
@@ -103,6 +105,8 @@ class NativeRunner:
         connect_lapack(self.module)
         self.start, self._trim = map(self.module.get_function, (abi.RUN, abi.TRIM))
         self.finish = self.module.get_function(abi.FINISH, keeps_lock=True)
+        can_pack = self.module.implements_function(abi.PACK)
+        self.packer = partial(packed, self.module.get_function(abi.PACK)) if can_pack else None
         self.is_stream = "stream" in code.metadata
         if self.is_stream:
             self.release = self.module.get_function(abi.RELEASE, keeps_lock=True)

@@ -26,6 +26,8 @@ from tensorscript.ir.signature.recording import overlapping
 from tensorscript.ir.signature.torch_arrays import GpuArray, memory_of
 
 Run = Callable[[list[Any]], Sequence[Any]]
+# Copies an array into C order more quickly than NumPy, or gives None.
+Packer = Callable[[NDArray[Any]], NDArray[Any] | None]
 # The positions of some inputs, each with the layouts of its tensors.
 _Given = tuple[tuple[int, tuple[Layout, ...]], ...]
 # By a result's position, the orders that it may have.
@@ -87,18 +89,20 @@ class ResultOrders:
             or self.are_usual(inputs)
         )
 
-    def reordered(self, result: Any, inputs: _Measured) -> Any:
+    def reordered(self, result: Any, inputs: _Measured, packer: Packer | None) -> Any:
         """A fast path's result, which is a tensor or a flat tuple that shares no memory."""
         items = [*result] if type(result) is tuple else [result]
         for at, orders in self._wanted_for(inputs).items():
             is_tensor = is_torch_tensor(items[at])
             array = items[at].numpy(force=True) if is_tensor else items[at]
             if _is_misordered(array, orders):
-                copy = _copy(array, orders[0])
+                copy = _copy(array, orders[0], packer)
                 items[at] = sys.modules["torch"].from_numpy(copy) if is_tensor else copy
         return tuple(items) if type(result) is tuple else items[0]
 
-    def around(self, run: Run, leaves: list[Any], weights: Sequence[Any]) -> Run:
+    def around(
+        self, run: Run, leaves: list[Any], weights: Sequence[Any], packer: Packer | None = None
+    ) -> Run:
         """What runs the call of these inputs, and copies each result that has another order."""
         held = [(at, [*arrays_in([leaves[at]])]) for at in self.inputs]
         unusual = [(at, it) for at, it in held if not all(x.flags.c_contiguous for x in it)]
@@ -107,7 +111,7 @@ class ResultOrders:
         given = tuple(
             (at, (*dict.fromkeys(layout_of(x.shape, x.strides) for x in it),)) for at, it in unusual
         )
-        return partial(_in_order, run, self._wanted(given), [*arrays_in(leaves), *weights])
+        return partial(_in_order, run, self._wanted(given), packer, [*arrays_in(leaves), *weights])
 
     def relabelling(self, run: Run) -> Run:
         """A pointwise graph can take memory in any one order as if that were C's, with no copy."""
@@ -147,7 +151,11 @@ def _relabelled(run: Run, leaves: list[Any]) -> Sequence[Any]:
 
 
 def _in_order(
-    run: Run, wanted: _Wanted, given: Sequence[NDArray[Any]], leaves: list[Any]
+    run: Run,
+    wanted: _Wanted,
+    packer: Packer | None,
+    given: Sequence[NDArray[Any]],
+    leaves: list[Any],
 ) -> Sequence[Any]:
     results = run(leaves)
     moved = {
@@ -165,7 +173,7 @@ def _in_order(
         views = [it for it in shared if it is not array and np.shares_memory(it, array)]
         is_own = not any(np.may_share_memory(array, it) for it in given)
         if is_own and key not in copies and not (views and isinstance(array, GpuArray)):
-            copy = _copy(array, axes)
+            copy = _copy(array, axes, packer)
             carried = {id(it): relocated(it, array, copy) for it in views}
             if all(it is not None for it in carried.values()):
                 copies |= {key: copy, **carried}
@@ -190,16 +198,18 @@ def _is_ordered(array: NDArray[Any], axes: Axes) -> bool:
     return not array.size or span < array.nbytes - array.itemsize or _is_sorted(steps[::-1])
 
 
-def _copy(array: NDArray[Any], axes: Axes) -> NDArray[Any]:
+def _copy(array: NDArray[Any], axes: Axes, packer: Packer | None) -> NDArray[Any]:
     if not isinstance(array, GpuArray):
-        return _in_c_order(array.transpose(axes)).transpose(_inverse(axes))
+        return _in_c_order(array.transpose(axes), packer).transpose(_inverse(axes))
     if (torch := sys.modules.get("torch")) is None or not torch.cuda.is_initialized():
         return array
     return memory_of(array.to_tensor().permute(axes).contiguous().permute(_inverse(axes)))
 
 
-def _in_c_order(array: NDArray[Any]) -> NDArray[Any]:
+def _in_c_order(array: NDArray[Any], packer: Packer | None) -> NDArray[Any]:
     """A copy. Items that lie a large power of two apart evict each other, so few go at a time."""
+    if packer and (packed := packer(array)) is not None:
+        return packed
     if array.nbytes < _LEAST_IN_STRIPS or array.strides[-1] % _CONFLICTING_STRIDE:
         return array.copy()
     copy = np.empty_like(array, order="C")

@@ -6,12 +6,13 @@ transposed tensor is read a cache line at a time too.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from tensorscript.backends.native import tir
-from tensorscript.backends.native.support.blocks import WORDS
+from tensorscript.backends.native.support.blocks import WORDS, words_at
 from tensorscript.backends.native.support.threads import parallel_for
 from tensorscript.backends.native.tir import Pointer, Value
+from tensorscript.backends.runtime import abi
 
 # The words that describe an axis.
 _SIZE, _STEP, _PACKED_STEP, _AXIS_WORDS = range(4)
@@ -27,7 +28,30 @@ def pack(
     for number, (size, stride) in enumerate(zip(sizes[::-1], strides[::-1], strict=True), 2):
         axis = _axis(axes, number)
         axis[_SIZE], axis[_STEP] = size, stride
-    _routine(tir.item_size(source.dtype))(target, source, axes, len(sizes))
+    used_item_sizes().add(item_bytes := tir.item_size(source.dtype))
+    _routine(item_bytes)(target, source, axes, len(sizes))
+
+
+def used_item_sizes() -> set[int]:
+    """Those for which the module has a routine so far."""
+    found: set[int] = tir.current_module().memo.setdefault(used_item_sizes, set())
+    return found
+
+
+def export(item_sizes: Collection[int]) -> None:
+    """Export the routines for items of these sizes, as `abi.PACK`."""
+
+    def dispatch(address: Value) -> Value:
+        tir.mark_cold()
+        words, is_done = words_at(address), tir.Variable(0)
+        for size in sorted(item_sizes):
+            with tir.if_(words[0] == size):
+                target, source = (tir.pointer_at(words[at], "uint8") for at in (1, 2))
+                _routine(size)(target, source, words + 4, words[3])
+                is_done.set(1)
+        return is_done.get()
+
+    tir.export(abi.PACK, 1, dispatch)
 
 
 @functools.cache

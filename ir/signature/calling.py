@@ -87,7 +87,7 @@ def run_flat(signature: Signature, marshal: Marshal, run: Executor, leaves: list
     if recording is not None:
         run = partial(recording.run, run, len(signature.result.leaves))
     if signature.orders:
-        run = signature.result_orders.around(run, leaves, marshal.weight_leaves)
+        run = signature.result_orders.around(run, leaves, marshal.weight_leaves, marshal.packer)
     try:
         results = marshal.generators.lent_to(run)(leaves)
         if signature.leaf_results:

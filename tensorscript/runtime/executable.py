@@ -91,6 +91,8 @@ class Executable:
         if isinstance(marshal, StreamMarshal) and (values or self.watch):
             marshal.turn = partial(self._turn, values, self.watch and self.watch())
         marshal.differentiator = self.differentiator
+        if isinstance(self.executor, NativeRunner):
+            marshal.packer = self.executor.packer
         if self.weights:
             marshal.add_weights(self.weights)
         return marshal

@@ -16,6 +16,7 @@ from tensorscript.ir.signature.torch_arrays import as_view_among, joined, tensor
 
 if TYPE_CHECKING:
     from tensorscript.ir.signature.recording import Differentiator
+    from tensorscript.ir.signature.result_orders import Packer
 
 # The trait of a program in which the data decides which of the arguments' records come back.
 CHOOSES_RECORDS = "chooses records"
@@ -36,6 +37,7 @@ class Identities:
     chooses_records = False
     # What gives the call's gradients, if anything does.
     differentiator: "Differentiator | None" = None
+    packer: "Packer | None" = None
 
     def __init__(self, *, arrays_for_tensors: bool = False) -> None:
         self._arrays_for_tensors = arrays_for_tensors

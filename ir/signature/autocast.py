@@ -1,11 +1,14 @@
 """What a call checks of its caller's autocast, which the graph cannot know."""
 
+import contextlib
 import ctypes
 import operator
 import sys
 import threading
+import types
 import weakref
-from collections.abc import Iterable, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence, ValuesView
 from typing import Any
 
 from tensorscript.ir.errors import UnsupportedLimitError
@@ -21,6 +24,9 @@ BACKWARD_HINT = (
 )
 # A write through `.data` moves no version counter, so this many bytes are compared as well.
 _SAMPLE = 256
+# Where a `TensorImpl` counts its weak references, below a bit that is a flag.
+_WEAK_COUNT, _COUNT_BITS = 12, 0x7FFFFFFF
+_CONTAINERS = (list, tuple, deque, ValuesView)
 _VERSION = operator.attrgetter("_version")
 # By the id of a tensor: a weak reference to it, its version, and those bytes.
 Seen = dict[int, tuple[object, int, bytes]]
@@ -31,6 +37,53 @@ def is_in_block() -> bool:
     torch = sys.modules["torch"]
     torch.autocast_increment_nesting()
     return bool(torch.autocast_decrement_nesting() or torch._C._is_any_autocast_enabled())
+
+
+@contextlib.contextmanager
+def _caching(device: str) -> Iterator[None]:
+    """Switch autocast and its cache on, with no block whose end might empty it."""
+    torch = sys.modules["torch"]
+    was_on = torch.is_autocast_enabled(device), torch.is_autocast_cache_enabled()
+    torch.set_autocast_enabled(device, True)
+    torch.set_autocast_cache_enabled(True)
+    try:
+        yield
+    finally:
+        torch.set_autocast_enabled(device, was_on[0])
+        torch.set_autocast_cache_enabled(was_on[1])
+
+
+def _is_stale_in_pytorch(leaf: Any) -> bool:
+    """Whether eager code has left a conversion of another value in PyTorch's cache."""
+    # To ask converts a leaf that is not there. The cache refers weakly to each one that is.
+    if ctypes.c_uint32.from_address(leaf._cdata + _WEAK_COUNT).value & _COUNT_BITS == 1:
+        return False
+    torch = sys.modules["torch"]
+    saved: list[Any] = []
+    hooks = torch.autograd.graph.saved_tensors_hooks(saved.append, lambda it: it)
+    with _caching(leaf.device.type), torch.enable_grad(), hooks:
+        # An empty product saves its operands. It raises if the cache has the other 16-bit dtype.
+        empty = leaf.new_empty((0, *[1] * leaf.ndim), requires_grad=True)
+        with contextlib.suppress(RuntimeError):
+            torch.linalg.vecdot(empty, leaf)
+    return any(
+        not torch.equal(it.view(torch.int16), leaf.detach().to(it.dtype).view(torch.int16))
+        for it in saved
+        if it.numel() and it.element_size() == 2 and it.shape == leaf.shape
+    )
+
+
+def tensors_in(value: object, visited: set[int]) -> Iterator[Any]:
+    """The tensors of an argument, at any depth of its containers and objects."""
+    if isinstance(value, sys.modules["torch"].Tensor):
+        yield value
+    elif id(value) not in visited and not isinstance(value, type | types.ModuleType):
+        visited.add(id(value))
+        items = value.values() if isinstance(value, dict) else value
+        slots = (getattr(value, it, None) for it in getattr(value, "__slots__", ()))
+        parts = [*getattr(value, "__dict__", {}).values(), *slots]
+        for part in [*items, *parts] if isinstance(items, _CONTAINERS) else parts:
+            yield from tensors_in(part, visited)
 
 
 class _Cache(threading.local):
@@ -49,14 +102,8 @@ class _Cache(threading.local):
                 self._probe = self._one.clone().requires_grad_()
             self._value, self._cached = self._probe.detach().numpy(), 1.0
         self._value[0], before = -self._cached, self._cached
-        was_on = torch.is_autocast_enabled("cpu"), torch.is_autocast_cache_enabled()
-        torch.set_autocast_enabled("cpu", True)
-        torch.set_autocast_cache_enabled(True)
-        try:
+        with _caching("cpu"):
             self._cached = torch.mm(self._probe, self._one).item()
-        finally:
-            torch.set_autocast_enabled("cpu", was_on[0])
-            torch.set_autocast_cache_enabled(was_on[1])
         return bool(before != self._cached)
 
 
@@ -77,16 +124,15 @@ class Leaves:
         return bool(self._tensors)
 
     def note(self, seen: Seen) -> None:
-        """Add them to those of this block, or raise if one has changed since it was added."""
+        """Add them to those of this block, or raise if one has changed since it was first used."""
         versions, samples = map(_VERSION, self._tensors), map(memoryview.tobytes, self._samples)
         contents = zip(self._references, versions, samples, strict=True)
-        for key, now in zip(self._names, contents, strict=True):
-            before = seen.setdefault(key, now)
-            if before[0] is not now[0]:
-                seen[key] = now
-            elif before != now:
+        for key, leaf, now in zip(self._names, self._tensors, contents, strict=True):
+            before = seen.get(key)
+            if before != now if before and before[0] is now[0] else _is_stale_in_pytorch(leaf):
                 name = f"`{self._names[key]}`"
                 raise UnsupportedLimitError(f"{STALE.format(name)}. {STALE_HINT}")
+            seen[key] = now
 
 
 def _sample_of(tensor: Any) -> memoryview:
@@ -96,7 +142,7 @@ def _sample_of(tensor: Any) -> memoryview:
 
 
 def require_fresh(*groups: Leaves) -> None:
-    """Raise if one of these has changed since an earlier call in the same block."""
+    """Raise if one of these has changed since an earlier use in the same block."""
     if any(groups) and _CACHE.was_emptied():
         _CACHE.seen.clear()
     for leaves in filter(None, groups):

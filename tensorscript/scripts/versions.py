@@ -153,11 +153,8 @@ class Specialisation:
             return
         given = zip(schema.parameters, schema.bind(args, kwargs), strict=True)
         named = {it.name: value for it, value in given} | _read_state(self._bindings)
-        found = []
-        for name in filter(named.__contains__, self._cast_inputs):
-            value = named[name]
-            leaves = [value] if is_torch_tensor(value) else torch.utils._pytree.tree_leaves(value)
-            found += [(name, it) for it in leaves if is_torch_tensor(it)]
+        names = filter(named.__contains__, self._cast_inputs)
+        found = [(name, it) for name in names for it in autocast.tensors_in(named[name], set())]
         autocast.require_fresh(self._cast_weights, autocast.Leaves(found))
 
     def is_current(self) -> bool:

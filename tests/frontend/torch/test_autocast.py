@@ -259,6 +259,27 @@ def test_a_cached_weight_in_a_later_call(write):
             step()
 
 
+class Holder:
+    def __init__(self, weight):
+        self.weight = weight
+
+
+@pytest.mark.parametrize("is_held", [False, True])
+def test_a_weight_that_eager_code_has_cached(is_held):
+    weight, x = torch.ones(40, 40, requires_grad=True), torch.ones(2, 40)
+    script = ts.script(lambda x, held: x @ (held.weight if is_held else weight))
+    held = Holder(weight) if is_held else None
+    with torch.autocast("cpu"):
+        wanted = x @ weight
+        assert_near(script(x, held), wanted)
+    with torch.autocast("cpu"):
+        x @ weight
+        weight.data[-1, -1] = 5
+        for _ in range(2):
+            with pytest.raises(ts.LimitError, match="old value"):
+                script(x, held)
+
+
 class Squared(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x):

@@ -17,7 +17,7 @@ from tensorscript.frontend.core.objects import compounds
 from tensorscript.frontend.core.objects.attributes import get_attribute, missing_attribute
 from tensorscript.frontend.core.state import heap, readings, reads
 from tensorscript.frontend.core.state.session import invoke, session
-from tensorscript.frontend.core.state.values import Union, Value, expect
+from tensorscript.frontend.core.state.values import DictObject, Union, Value, expect
 from tensorscript.frontend.lib.algorithms.arranging import reversed_axes
 from tensorscript.frontend.lib.numba import scalar_types
 from tensorscript.frontend.lib.numba.dialect import NumbaDialect
@@ -63,6 +63,9 @@ def _call(dispatcher: Any, /, *args: Value, **kwargs: Value) -> Value:
     frames = session().frames
     is_from_python = not frames or frames[-1].definition.dialect is None
     args = tuple(map(unified, args))
+    if is_from_python and any(map(_has_no_type, (*args, *kwargs.values()))):
+        error = numba.TypingError if dispatcher._can_compile else TypeError
+        raise Raises(error, "Numba cannot determine the type of an argument")
     if dispatcher._can_compile:
         result = run(*args, **kwargs)
     else:
@@ -71,6 +74,14 @@ def _call(dispatcher: Any, /, *args: Value, **kwargs: Value) -> Value:
     if is_from_python and inspect.isgeneratorfunction(dispatcher.py_func):
         return invoke(_boxed_items, result)
     return boxed(result) if is_from_python else unified(result)
+
+
+def _has_no_type(value: Value) -> bool:
+    """Whether it is or holds a PyTorch tensor or a plain dict, which Numba does not take."""
+    value = heap.resolve(value)
+    if isinstance(value, tuple):
+        return any(map(_has_no_type, value))
+    return isinstance(value, DictObject) or (isinstance(value, Tensor) and value.kind == "torch")
 
 
 @from_source

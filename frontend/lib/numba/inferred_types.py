@@ -9,6 +9,7 @@ import ast
 import dis
 import functools
 import itertools
+import re
 import types
 import warnings
 from collections import defaultdict
@@ -44,7 +45,9 @@ from tensorscript.ir.signature import specs, structured_results
 _types: Any = numba.types
 _core: Any = numba.core
 _typeof: Any = numba.typeof
-_SCOPES = ast.FunctionDef | ast.Lambda | ast.ListComp
+_SCOPES = ast.FunctionDef | ast.Lambda
+# For each expression, the lines of its statement and the function that it is in.
+_Places = dict[ast.AST, tuple[range, Function]]
 _OF_COUNTERS = ast.Add | ast.Sub | ast.Mult | ast.FloorDiv | ast.Mod
 
 
@@ -119,8 +122,8 @@ def _counts(node: ast.AST | None, name: str) -> bool:
 
 
 @functools.lru_cache(maxsize=256)
-def _meeting_places(function: Function) -> dict[ast.AST, range]:
-    """The expressions that several paths may give a value, each with its statement's lines."""
+def _meeting_places(function: Function, outer: frozenset[str] = frozenset()) -> _Places:
+    """The expressions that several paths may give a value, as they may these outer variables."""
     nodes = [*_own_nodes(function)]
     given: dict[ast.AST, ast.AST] = {}
     for node in nodes:
@@ -133,15 +136,17 @@ def _meeting_places(function: Function) -> dict[ast.AST, range]:
     sources: dict[str, list[ast.AST | None]] = defaultdict(
         list, {it: [None] for it in parameter_names(function)}
     )
+    counters = {it.target for it in nodes if isinstance(it, ast.comprehension)}
     for node in nodes:
-        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) and node not in counters:
             sources[node.id].append(given.get(node))
     varying = {
         name
         for name, its in sources.items()
         if its[1:] and not all(_counts(it, name) for it in its)
     }
-    found: dict[ast.AST, range] = {}
+    varying |= outer - sources.keys()
+    found: _Places = {}
     # An inner statement comes later, and so replaces the lines of an outer one.
     statements: list[Function | ast.stmt] = [function]
     statements += (it for it in nodes if isinstance(it, ast.stmt))
@@ -149,7 +154,10 @@ def _meeting_places(function: Function) -> dict[ast.AST, range]:
         heading: Any = getattr(statement, "test", None) or getattr(statement, "iter", statement)
         for node in _own_nodes(statement):
             if isinstance(node, ast.IfExp | ast.BoolOp) or getattr(node, "id", None) in varying:
-                found[node] = range(statement.lineno, heading.end_lineno + 1)
+                found[node] = range(statement.lineno, heading.end_lineno + 1), function
+    for inner in (it for node in (function, *nodes) for it in ast.iter_child_nodes(node)):
+        if isinstance(inner, _SCOPES):
+            found |= _meeting_places(inner, frozenset(varying))
     return found
 
 
@@ -186,7 +194,7 @@ class Inference:
 
     def read(self, node: ast.expr, value: Value) -> Value:
         """The value of an expression, with the type that it has there in Numba."""
-        lines = _meeting_places(self.node).get(node)
+        lines, scope = _meeting_places(self.node).get(node, (None, None))
         # To update an int gives what to update it as a float would.
         is_updated = isinstance(getattr(node, "ctx", None), ast.Store) and is_int(value)
         if is_updated or lines is None or not _has_narrow_part(value):
@@ -196,10 +204,14 @@ class Inference:
         if isinstance(node, ast.Name):
             statements = (it for line in lines for it in typed.by_line.get(line, ()))
             read = (var for it in statements if not _is_phi(it) for var in _operands(it))
-            found = {typed.types.get(it.name) for it in read if it.unversioned_name == node.id}
+            found = {typed.types.get(it.name) for it in read if _is_named(it, node.id)}
         else:
-            found = {typed.joined_at(it) for it in _offsets_after(self.function, node)}
+            offsets = _offsets_after(self.function.__code__, node)
+            found = {it for code, at in offsets for it in typed.joined_at(code, at)}
         options = {_types.unliteral(it) for it in found if it is not None}
+        # An inner function has types of its own at each call.
+        if scope is not self.node and type_of(value) in options:
+            return value
         if len(options) > 1 and any(_widened(value, it) is not value for it in options):
             raise CompileError(
                 "Numba gives this value several types within one line",
@@ -219,6 +231,11 @@ def _is_phi(statement: Any) -> bool:
     return getattr(getattr(statement, "value", None), "op", None) == "phi"
 
 
+def _is_named(variable: Any, name: str) -> bool:
+    """Numba inlines inner functions and comprehensions, and prefixes their variables' names."""
+    return bool(re.fullmatch(rf"(.*_v\d+_)?{name}(\.\d+)*", variable.name))
+
+
 def _operands(statement: Any) -> list[Any]:
     source = statement.value if isinstance(statement, ir.Assign) else statement
     return [source] if isinstance(source, ir.Var) else getattr(source, "list_vars", list)()
@@ -229,25 +246,33 @@ class _Typed:
 
     def __init__(self, state: Any) -> None:
         self.types, self.result = state.typemap, state.return_type
+        self._code = state.func_id.code
         self.by_line: dict[int, list[Any]] = defaultdict(list)
         for block in state.func_ir.blocks.values():
             for statement in block.body:
                 self.by_line[statement.loc.line].append(statement)
 
-    def joined_at(self, offset: int) -> Any:
+    def joined_at(self, code: types.CodeType, offset: int) -> list[Any]:
         """The type of the value that paths bring to this offset of the bytecode."""
-        prefix = f"$phi{offset + _core.bytecode._FIXED_OFFSET}."
-        phis = (it.target.name for line in self.by_line.values() for it in line if _is_phi(it))
-        return next((self.types[it] for it in phis if it.startswith(prefix)), None)
+        inlined = rf".*{re.sub('[<>]', '_', code.co_name)}_v\d+__v"
+        start = "[$]" if code is self._code else inlined
+        name = rf"{start}phi{offset + _core.bytecode._FIXED_OFFSET}[._]"
+        lines = (self.by_line.get(at or 0, ()) for at in {it[2] for it in code.co_lines()})
+        phis = (it.target.name for line in lines for it in line if _is_phi(it))
+        found = [it for it in phis if re.match(name, it)]
+        return [self.types[it] for it in (found[:1] if code is self._code else found)]
 
 
-def _offsets_after(function: types.FunctionType, choice: ast.expr) -> Iterator[int]:
+def _offsets_after(code: types.CodeType, choice: ast.expr) -> Iterator[tuple[types.CodeType, int]]:
     """Where the paths of a choice meet, which is after the code of its last operand."""
     while isinstance(choice, ast.IfExp | ast.BoolOp):
         choice = choice.orelse if isinstance(choice, ast.IfExp) else choice.values[-1]
     span = choice.lineno, choice.end_lineno, choice.col_offset, choice.end_col_offset
-    steps = itertools.pairwise(dis.get_instructions(function))
-    return (after.offset for step, after in steps if step.positions == span)
+    steps = itertools.pairwise(dis.get_instructions(code))
+    yield from ((code, after.offset) for step, after in steps if step.positions == span)
+    for inner in code.co_consts:
+        if isinstance(inner, types.CodeType):
+            yield from _offsets_after(inner, choice)
 
 
 @functools.lru_cache(maxsize=256)

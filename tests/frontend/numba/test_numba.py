@@ -315,3 +315,27 @@ def test_a_stale_disk_cache_is_refused(tmp_path, monkeypatch):
     module.RATE = 3.0
     with pytest.raises(ts.CompileError, match="`RATE` has changed"):
         ts.script(njit(cache=True)(module.scaled))(1.0)
+
+
+@njit
+def inner_scopes(x):
+    offset = 0
+    if len(x.shape) > 1:
+        offset = 0.5
+
+    def shifted(n):
+        step = 1
+        if x.ndim > 1:
+            step = 1.5
+        return n + step, offset
+
+    return shifted(2), [offset for _ in range(2)], [i if x.ndim == 1 else 0.5 for i in range(2)]
+
+
+def test_inner_functions_and_comprehensions_have_numbas_types():
+    agree(lambda x: inner_scopes(x), (X,))
+
+
+def test_an_argument_that_numba_cannot_type_raises():
+    with pytest.raises(numba.TypingError):
+        ts.script(lambda x: total({0: x[0]}))(X)

@@ -86,6 +86,14 @@ def test_extreme_parameters():
             ts.script(function)(*arguments)
 
 
+def test_degenerate_points():
+    points = np.r_[EDGES, 1, -1, -2, -0.5, 0.5, 2]
+    names = "beta betaln binom gammainc gammaincinv pdtr zeta"
+    compare(names, (points[:, None], points), interpreted, atol=1e-15)
+    few = points[:6]
+    compare("betainc fdtr", (few[:, None, None], few[:, None], few), interpreted)
+
+
 def test_oscillating_functions():
     compare("j0 j1 y0 y1", (REALS,), interpreted, atol=1e-14)
     compare("airy", (np.linspace(-30, 40, 141),), interpreted, atol=1e-13)

@@ -1,6 +1,8 @@
 """The error, normal, gamma and beta functions, and the small ones of statistics."""
 
 import math
+from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -210,11 +212,11 @@ def _digamma(x: Tensor) -> Tensor:
     return where(x < 0, reflected, found)
 
 
-@special("betaln")
 def log_beta(a: Tensor, b: Tensor) -> Tensor:
     # At two poles that cancel, the function has a limit.
     low, high = minimum(a, b), maximum(a, b)
-    low = where(_is_pole(low) & _is_pole(-high) & (high > 0) & (a + b <= 0), 1 - a - b, low)
+    cancels = _is_pole(low) & _is_pole(-high) & (high > 0) & (a + b <= 0) & (low > -math.inf)
+    low = where(cancels, 1 - a - b, low)
     p, q = minimum(low, high), maximum(low, high)
     total = p + q
     # Where q is large, its own log-gamma would cancel. A small one is first made large.
@@ -228,10 +230,11 @@ def log_beta(a: Tensor, b: Tensor) -> Tensor:
         lambda: lgamma(p) + where(total > 0, ratio, lgamma(q) - lgamma(total)),
     )
     found = _exact_where((p == 1) | (q == 1), -log(abs(p * q)), found)
-    return where(_is_pole(p) | _is_pole(q), math.inf, found)
+    found = where((q == math.inf) & (p < q), -p * math.inf, found)
+    is_infinite = where(total == total, _is_pole(p) | _is_pole(q), _is_pole(a) | _is_pole(b))
+    return where(is_infinite, math.inf, found)
 
 
-@special("beta")
 def _beta(a: Tensor, b: Tensor) -> Tensor:
     sign = _sign_of_gamma(a) * _sign_of_gamma(b) * _sign_of_gamma(a + b)
     # The logarithm of a large result would round, so a small argument is first raised by 1.
@@ -241,6 +244,33 @@ def _beta(a: Tensor, b: Tensor) -> Tensor:
     logarithm = log_beta(p, q)
     found = where((minimum(a, b) > 0) & (a + b == math.inf), 0, exp(logarithm) * sign)
     return where(logarithm == math.inf, logarithm, found)
+
+
+def _from_gammas(a: Tensor, b: Tensor, found: Tensor, finish: Callable[[Tensor], Tensor]) -> Tensor:
+    """`found`, but by a quotient for a negative argument, where logarithms would cancel."""
+    sizes = abs(a), abs(b), abs(a + b)
+    is_plain = (minimum(a, b) < 0) & ~(_is_pole(a) | _is_pole(b) | _is_pole(a + b))
+    is_plain &= (reduce(maximum, sizes) < 150) & (reduce(minimum, sizes) > 1e-20)
+
+    def quotient() -> Tensor:
+        p, q = where(is_plain, a, 1), where(is_plain, b, 1)
+        p, q = where(abs(p) > abs(q), p, q), where(abs(p) > abs(q), q, p)
+        return where(is_plain, finish(gamma(p) / gamma(p + q) * gamma(q)), found)
+
+    result: Tensor = either(all_true(~is_plain), lambda: found, quotient)
+    return result
+
+
+special("betaln")(lambda a, b: _from_gammas(a, b, log_beta(a, b), lambda it: log(abs(it))))
+
+
+@special("beta")
+def _beta_with_limits(a: Tensor, b: Tensor) -> Tensor:
+    found = _from_gammas(a, b, _beta(a, b), lambda it: it)
+    low, high = minimum(a, b), maximum(a, b)
+    at_two_poles = _is_pole(a) & _is_pole(b) & (low > -math.inf) & (floor(b * 0.5) * 2 != b)
+    is_negative = at_two_poles | ((high == math.inf) & ~_is_pole(low) & (_sign_of_gamma(low) < 0))
+    return where(low == math.inf, math.nan, where(is_negative, -math.inf, found))
 
 
 @special("binom")
@@ -258,7 +288,7 @@ def _binomial(n: Tensor, k: Tensor) -> Tensor:
     exact = where(fewer > _MOST_FACTORS, listed, math.prod(factors))
     exact = where(n == floor(n), rint(exact), exact)
     found = _exact_where((k == floor(k)) & (fewer >= 0), exact, smooth)
-    return where(_is_pole(n) & (n < 0), math.nan, found)
+    return where((_is_pole(n) & (n < 0)) | (n != n), math.nan, found)
 
 
 @twin(sc.logsumexp)

@@ -161,7 +161,8 @@ def _gamma_tail(a: Any, scale: Any, x: Any, is_upper: bool) -> tuple[Any, Any]:
 
 
 def _incomplete_gamma(a: Tensor, x: Tensor, *, upper: bool) -> Tensor:
-    found = each(_of_gamma(upper), a, _gamma_scale(a), x)
+    # Outside the domain, the series would not end.
+    found = each(_of_gamma(upper), a, _gamma_scale(a), where((a >= 0) & (x >= 0), x, math.nan))
     is_all, is_none = (a == 0) | (x == math.inf), (x == 0) | (a == math.inf)
     found = where(is_all, float(not upper), where(is_none, float(upper), found))
     return where((a >= 0) & (x >= 0) & ~(is_all & is_none), found, math.nan)
@@ -250,9 +251,9 @@ def _incomplete_beta(a: Tensor, b: Tensor, x: Tensor, y: Tensor) -> Tensor:
     is_valid = (a >= 0) & (b >= 0) & (x >= 0) & (y >= 0)
     found = each(_lower_beta, a, b, _beta_scale(a, b), where(is_valid, x, math.nan), y)
     at_zero, at_one = (a == 0) | (b == math.inf), (b == 0) | (a == math.inf)
-    is_inside = (x > 0) & (y > 0) & ~(at_zero | at_one)
+    is_inside = is_valid & (x > 0) & (y > 0) & ~(at_zero | at_one)
     is_sure = (minimum(a, b) <= _HUGE) | (found == 0) | (found == 1)
-    _require_range(is_sure | ~(is_inside & is_valid), _BOTH_HUGE)
+    _require_range(is_sure | ~is_inside, _BOTH_HUGE)
     _require_range(~(is_inside & (a < 1) & (x * (a + b) < _LEAST_ROOT)), _NEAR_UNDERFLOW)
     found = where(x == 0, 0, where((y == 0) | at_zero, 1, where(at_one, 0, found)))
     return where(is_valid & ~(at_zero & at_one), found, math.nan)
@@ -348,11 +349,15 @@ def _student_quantile(freedom: Tensor, p: Tensor) -> Tensor:
 def _fisher(m: Tensor, n: Tensor, x: Tensor, *, upper: bool) -> Tensor:
     sides = (m * 0.5, 1 / (1 + n / (m * x))), (n * 0.5, 1 / (1 + m * x / n))
     (a, near), (b, far) = sides[::-1] if upper else sides
-    return where((m > 0) & (n > 0) & (x >= 0), _incomplete_beta(a, b, near, far), math.nan)
+    found = _incomplete_beta(a, b, near, far)
+    is_undefined = (n == math.inf) | (m == math.inf)
+    found = where(x == math.inf, float(not upper), where(is_undefined, math.nan, found))
+    return where((m > 0) & (n > 0) & (x >= 0), found, math.nan)
 
 
 def _poisson(k: Tensor, mean: Tensor, *, upper: bool) -> Tensor:
-    return where(k < 0, math.nan, _incomplete_gamma(floor(k) + 1, mean, upper=not upper))
+    found = _incomplete_gamma(floor(k) + 1, mean, upper=not upper)
+    return where(k < 0, math.nan, where(mean == 0, float(not upper), found))
 
 
 def _times_log(x: Tensor, logarithm: Tensor) -> Tensor:

@@ -42,9 +42,10 @@ def _hurwitz(s: Any, q: Any) -> Any:
 @special("_zeta")
 def zeta(s: Tensor, q: Tensor) -> Tensor:
     is_pole = (q <= 0) & (q == floor(q))
-    is_defined = (s > 1) & ~is_pole & ((q > 0) | (s == floor(s)))
+    is_defined = (s > 1) & ~is_pole & ((q > 0) | ((q < 0) & (s == floor(s))))
     found = each(_hurwitz, s, where(is_defined, q, math.nan))
-    return where((s == 1) | ((s > 1) & is_pole), math.inf, where(is_defined, found, math.nan))
+    found = where(q == math.inf, 0, where((s == math.inf) & (q > 1), math.nan, found))
+    return where((s == 1) | (~(s < 1) & is_pole), math.inf, where(is_defined, found, math.nan))
 
 
 _left_of_pole = fitted(lambda s: sc.zeta(s) * (s - 1), -0.01, 1)

@@ -36,14 +36,13 @@ def names_looked_up(program: object, names: Collection[str]) -> set[str] | None:
 
 
 def _looking_wrappers(program: object) -> list[tuple[Syntax, types.FunctionType]]:
-    found = (_function_of(it) for it in _wrappers(program))
     return [
         (node, function)
-        for function in found
-        if isinstance(function, types.FunctionType)
+        for wrapper in _wrappers(program)
+        if isinstance(function := _function_of(wrapper), types.FunctionType)
         and not installed.is_built_in(function.__globals__)
         and (node := _syntax_of(function)) is not None
-        and _looks_at_arguments(node, function)
+        and _looks_at_arguments(node, function, wrapper)
     ]
 
 
@@ -116,11 +115,11 @@ def _reads_arguments(hook: object) -> bool:
     return any(isinstance(it, ast.Name) and it.id in given for it in ast.walk(node))
 
 
-def _looks_at_arguments(node: Syntax, wrapper: types.FunctionType) -> bool:
+def _looks_at_arguments(node: Syntax, wrapper: types.FunctionType, owner: object) -> bool:
     """False if it only hands on `*args, **kwargs` together, to what cannot tell their form."""
     spec = node.args
     if spec.vararg is None or spec.kwarg is None or spec.defaults or spec.kwonlyargs:
         return True
     names = spec.vararg.arg, spec.kwarg.arg
     uses = sum(isinstance(it, ast.Name) and it.id in names for it in ast.walk(node))
-    return uses != 2 * sum(hands_on(it, node, wrapper) for it in ast.walk(node))
+    return uses != 2 * sum(hands_on(it, node, wrapper, owner) for it in ast.walk(node))

@@ -10,20 +10,32 @@ from collections.abc import Iterator
 Syntax = ast.FunctionDef | ast.Lambda
 _ANY = ".*"
 _UNKNOWN = object()
+_STARRED = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 _GROUPS = (tuple, list, set, frozenset, dict)
 
 
-def hands_on(node: ast.AST, syntax: Syntax, wrapper: types.FunctionType) -> bool:
-    """Whether it is a call with the wrapper's `*args, **kwargs` that cannot tell their form."""
-    if not isinstance(node, ast.Call) or getattr(node.func, "attr", "").startswith("bind"):
+def hands_on(
+    node: ast.AST, syntax: Syntax, wrapper: types.FunctionType, owner: object = None
+) -> bool:
+    """Whether it is a call with the wrapper's `*args, **kwargs` that cannot tell their form.
+
+    `owner` is the decorator, if that is an object and the wrapper is its `__call__`.
+    """
+    if not isinstance(node, ast.Call):
         return False
     args, kwargs = _star_names(syntax)
     if [ast.unparse(it) for it in (*node.args[-1:], *node.keywords)] != [f"*{args}", f"**{kwargs}"]:
         return False
-    callee = _outer_value(node.func.id, wrapper) if isinstance(node.func, ast.Name) else None
-    if not isinstance(callee, types.FunctionType) or callee is vars(wrapper).get("__wrapped__"):
+    match node.func:
+        case ast.Name(name):
+            callee = _outer_value(name, wrapper)
+        case ast.Attribute(ast.Name(name), field) if [name] == [it.arg for it in syntax.args.args]:
+            callee = inspect.getattr_static(owner, field, _UNKNOWN)
+        case _:
+            return False
+    if callee is getattr(wrapper if owner is None else owner, "__wrapped__", None):
         return True
-    return not callee.__code__.co_flags & inspect.CO_VARARGS
+    return isinstance(callee, types.FunctionType) and not callee.__code__.co_flags & _STARRED
 
 
 def keys_of(syntax: Syntax, wrapper: types.FunctionType) -> re.Pattern[str] | None:

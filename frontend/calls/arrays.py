@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorscript.frontend.core.calls import folding, probing, stand_ins
+from tensorscript.frontend.core.calls import folding, installed, probing, stand_ins
 from tensorscript.frontend.core.calls.families import family_of
 from tensorscript.frontend.core.calls.stand_ins import Arguments, Keywords
 from tensorscript.frontend.core.control import paths, unions
@@ -63,7 +63,8 @@ def _noted(result: Value, function: Any, args: Arguments, kwargs: Keywords) -> V
     """A library decides by small arrays of shapes and ranks, so its tests are answered at once."""
     caller = session().frames[-1].definition if session().frames else None
     is_test = isinstance(result, Tensor) and result.kind == "scalar" and result.known is None
-    if is_test and caller is not None and caller.is_library and not caller.is_ours:
+    home = caller.globals if is_test and caller is not None and not caller.is_ours else None
+    if home is not None and (installed.is_built_in(home) or installed.is_packaged(home)):
         known = folding.fold(function, args, kwargs)
         return result if known is MISSING else known
     folding.note(result, function, args, kwargs)

@@ -260,7 +260,7 @@ def _dtype_for_type(value: Value) -> Value:
 
 def _jitable(function: types.FunctionType) -> Any:
     """Numba's template, if it compiles this plain function's source. Another version is refused."""
-    if installed.is_library(function.__globals__):
+    if installed.is_built_in(home := function.__globals__) or installed.package_of(home) == "numba":
         return None
     for known, numba_type in builtin_registry.globals:
         templates = getattr(numba_type, "templates", ()) if known is function else ()

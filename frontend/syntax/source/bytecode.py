@@ -12,6 +12,7 @@ import warnings
 from collections.abc import Callable, Hashable, Iterator
 from functools import lru_cache, partial
 from operator import methodcaller
+from pathlib import Path
 
 from tensorscript.frontend.core.calls import installed
 
@@ -111,14 +112,21 @@ def _compilers(
     # An import hook may have changed the tree.
     if (source_to_code := getattr(loader, "source_to_code", None)) is not None:
         yield partial(source_to_code, source.encode(), code.co_filename)
-    # A package's cached code may be from another release of this Python.
-    if installed.is_library(namespace) and _is_current(source, loader, namespace):
+    # Cached code may be from another release of this Python.
+    if _is_current(source, loader, namespace):
         yield partial(methodcaller("get_code", namespace["__name__"]), loader)
 
 
 def _is_current(source: str, loader: object, namespace: dict[str, object]) -> bool:
+    """Whether the file has this text, and has not been edited since its code was cached."""
     with contextlib.suppress(Exception):
-        return bool(methodcaller("get_source", namespace["__name__"])(loader) == source)
+        if methodcaller("get_source", namespace["__name__"])(loader) != source:
+            return False
+        if installed.is_built_in(namespace):
+            return True
+        # Python compares whole seconds, and so misses an edit that follows an import closely.
+        edited, cached = (Path(str(namespace[it])).stat() for it in ("__file__", "__cached__"))
+        return edited.st_mtime_ns <= cached.st_mtime_ns
     return False
 
 

@@ -199,6 +199,19 @@ def test_restarts_share_one_limit(monkeypatch):
     assert "has started again" in refusal(ts.script(Tallies(3).__call__), 1.0)
 
 
+def test_an_attempt_has_only_the_steps_that_earlier_ones_left(monkeypatch):
+    source = "total = 0\ndef f(x):\n    global total\n    y = total\n" + "    x = x + 1\n" * 100
+    source += "    total = x\n    return x + y + 1"
+    steps, count = [], limits.count_restart
+    monkeypatch.setattr(
+        limits, "count_restart", lambda it: (steps.append(limits._steps()), count(it))
+    )
+    monkeypatch.setattr(limits, "_STEPS_OF_A_STATEMENT", 0)
+    assert ts.define(source).f(0) == 101
+    monkeypatch.setattr(limits, "FREE_STEPS", max(steps) * 3 // 2)
+    assert "inlining and unrolling" in refusal(ts.define(source).f, 0)
+
+
 def test_a_tuple_that_doubles_at_each_call_is_refused(monkeypatch):
     monkeypatch.setattr(limits, "MOST_STEPS", 1000)
     assert "inlining and unrolling" in refusal(chain(60, "return {0}((x, x))"), 1.0)

@@ -234,7 +234,7 @@ def translate(
     callers that have gradients off, or on if it `records`.
     """
     speculation = speculation or Speculation()
-    speculation.budget.restarts = speculation.budget.wasted = 0
+    speculation.budget.restarts = speculation.budget.wasted = speculation.budget.granted = 0
     refusal: CompileError | None = None
     with _compiling():
         while True:
@@ -252,6 +252,7 @@ def translate(
                 if missing and not isinstance(error, NeedsStatic):
                     raise missing_operators(missing) from None
                 if speculation.loosen(error, evaluator):
+                    limits.count_failed_attempt()
                     refusal = refusal or error
                 elif refusal and (isinstance(error, NeedsStatic) or speculation.is_lenient):
                     raise refusal from None

@@ -23,6 +23,8 @@ class _Stack(threading.local):
         self.bottom, self.size = ctypes.c_size_t(), ctypes.c_size_t()
         if sys.platform != "linux" or not hasattr(C_LIBRARY, "getcontext"):
             return
+        # This keeps the interpreter's lock, which a busy thread would hand back only after 5 ms.
+        self.get_context = ctypes.PyDLL(None).getcontext
         attributes = (ctypes.c_uint64 * _ATTRIBUTE_WORDS)()
         if not C_LIBRARY.pthread_getattr_np(ctypes.c_ulong(threading.get_ident()), attributes):
             C_LIBRARY.pthread_attr_getstack(
@@ -38,7 +40,7 @@ def bytes_left() -> int | None:
     """The bytes left on this thread's C stack, or None if unknown, as on a coroutine's stack."""
     if _POINTER_WORD is None or not _STACK.size.value:
         return None
-    C_LIBRARY.getcontext(_STACK.context)
+    _STACK.get_context(_STACK.context)
     left: int = _STACK.context[_POINTER_WORD] - _STACK.bottom.value
     return left if 0 <= left <= _STACK.size.value else None
 

@@ -1,6 +1,7 @@
 """`ts.compile`: from a program to native code."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -21,6 +22,7 @@ from tensorscript.driver.precision import Precision
 from tensorscript.frontend.entry.signatures import Dynamic, from_examples
 from tensorscript.frontend.importers.records import extra_files_of
 from tensorscript.ir.errors import ArgumentError
+from tensorscript.ir.signature.inference import is_module
 from tensorscript.ir.signature.placement import PLACEMENT, kept_for, placement_of
 from tensorscript.ir.signature.specs import Stream
 from tensorscript.runtime.compiled import Compiled
@@ -137,13 +139,30 @@ def _compile_afresh(
         from tensorscript.driver.build import frozen
         from tensorscript.driver.capture import program_of
 
-    with listening(entry.recorder if entry else None):
-        captured = program_of(program, request)
-    precision.apply(captured.methods.values())
-    built, key = frozen(captured, choices, passes)
+    with _memory_for_packing(program, choices):
+        with listening(entry.recorder if entry else None):
+            captured = program_of(program, request)
+        precision.apply(captured.methods.values())
+        built, key = frozen(captured, choices, passes)
     if entry is not None and key is not None:
         cache.store(entry, next(iter(captured.methods.values())), built.methods, key)
     return built.contents(), captured.state.arrays_for_tensors
+
+
+def _memory_for_packing(
+    program: Any, choices: Sequence[tuple[str, str]]
+) -> AbstractContextManager[None]:
+    """A block that maps memory ahead, if the program is a module whose weights will be packed."""
+    is_packed = any(backend == "tir" and not cuda.is_target(name) for name, backend in choices)
+    if not (is_packed and is_module(program)):
+        return nullcontext()
+    with importing_compiler():
+        from tensorscript.backends.native.tir.spare_memory import mapping_ahead
+    expected = 0
+    with suppress(Exception):  # it is a guess, and a lazy or sparse weight has no size
+        # A convolution's filters may be kept in Winograd's form too, which is about twice as large.
+        expected = sum(it.nbytes * (3 if it.ndim == 4 else 1) for it in program.parameters())
+    return mapping_ahead(expected)
 
 
 def _graph_again(program: object, request: Request, precision: Precision, name: str) -> "Graph":

@@ -18,7 +18,7 @@ _SWITCH_SECONDS = 1e-4
 _first_build = threading.Lock()
 
 
-def _helper_count() -> int:
+def helper_count() -> int:
     """One for each core but the builder's, which joins them when it has finished."""
     setting = os.environ.get(THREADS_VARIABLE, "")
     if setting.isdecimal() and int(setting):
@@ -34,7 +34,7 @@ class Helpers:
     """Runs jobs on threads, which end when they find nothing waiting."""
 
     def __init__(self) -> None:
-        self._most_threads = _helper_count()
+        self._most_threads = helper_count()
         self._waiting: deque[Job] = deque()
         self._threads: list[threading.Thread] = []
         self._errors: list[Exception] = []

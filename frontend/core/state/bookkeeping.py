@@ -61,7 +61,7 @@ class Loops:
 class Budget:
     """What a program has done to deserve more steps than any may take. See `limits`."""
 
-    # The steps of unrolled loops that are on course to end in time.
+    # The steps of this attempt's unrolled loops that are on course to end in time.
     granted: int = 0
     # The ids of the statements that have been evaluated.
     statements: set[int] = field(default_factory=set)

@@ -18,6 +18,7 @@ from tensorscript.ir.errors import CompileError, SourcePlace
 MOST_NESTED_CALLS = 500
 MOST_STEPS = 2_000_000
 # A program takes more than this only in proportion to its size, or in loops whose end is in sight.
+# All its attempts share them.
 FREE_STEPS = 200_000
 _STEPS_OF_A_STATEMENT, _STEPS_OF_A_WEIGHT = 30, 2000
 _STEPS_OF_A_TENSOR_CALL = 5
@@ -56,9 +57,9 @@ def count_statement(statement: ast.stmt | None = None) -> None:
     budget.statements.add(id(statement))
     if steps > MOST_STEPS:
         raise _too_long()
-    if steps > FREE_STEPS + budget.granted:
+    if steps + budget.wasted > FREE_STEPS + budget.granted:
         earned = _earned_steps()
-        if steps > FREE_STEPS + earned + budget.granted:
+        if steps + budget.wasted > FREE_STEPS + earned + budget.granted:
             raise _too_long(FREE_STEPS + earned + max(budget.granted, 0))
     if here.scout and steps > here.scout.last_step:
         raise Restart(None)
@@ -77,12 +78,20 @@ def extend_scouting(scout: Scout) -> None:
     scout.last_step = _steps() + _STEPS_TO_SCOUT
 
 
+def count_failed_attempt() -> None:
+    """Take the steps that the attempt had not deserved from those that later ones may take."""
+    budget = session().speculation.budget
+    is_usual = budget.restarts <= _USUAL_RESTARTS
+    deserved = budget.granted + _earned_steps() if is_usual else min(budget.granted, 0)
+    budget.wasted += max(_steps() - deserved, 0)
+    budget.granted = 0
+
+
 def count_restart(program: Sequence[SourcePlace]) -> None:
-    """Count the attempt that has just ended. All that are thrown away share one limit."""
-    budget, steps = session().speculation.budget, _steps()
+    """Count an attempt that has proved a guess wrong."""
+    budget = session().speculation.budget
     budget.restarts += 1
-    deserved = budget.granted + (_earned_steps() if budget.restarts <= _USUAL_RESTARTS else 0)
-    budget.wasted += max(steps - deserved, 0)
+    count_failed_attempt()
     if budget.wasted > FREE_STEPS or budget.restarts >= _MOST_RESTARTS:
         raise CompileError(
             f"compiling has started again {budget.restarts} times, each time because a list or an "

@@ -20,6 +20,7 @@ from tensorscript.backends.cpu.kernels.operands import Matrix
 from tensorscript.backends.native import tir
 from tensorscript.backends.native.passes.halves import is_bfloat16_exact
 from tensorscript.backends.native.tir import Index, Pointer, Value
+from tensorscript.backends.native.tir.spare_memory import spare_zeros
 
 Steps = list[list[Any]]  # for `backends.runtime.unpacking`
 
@@ -42,6 +43,9 @@ class _Arena:
         self._room, self._taken = np.empty(0, "uint8"), 0
 
     def take(self, size: int) -> NDArray[np.uint8]:
+        if (spare := spare_zeros(size)) is not None:
+            self._taken += size
+            return spare
         if len(self._room) < size + tir.CACHE_LINE:
             self._room = np.zeros(max(size + tir.CACHE_LINE, self._taken), "uint8")
         start = -self._room.ctypes.data % tir.CACHE_LINE

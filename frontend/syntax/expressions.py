@@ -323,7 +323,7 @@ def _call(node: ast.Call) -> Value:
             call = star_args.call if dialect is None else dialect.call
             result = _at(node, call, callee, args, kwargs)
         session().locate(node)
-        return result
+        return result if dialect is None else dialect.read(node, result)
 
     if not isinstance(method := node.func, ast.Attribute):
         return finish(evaluate(method))

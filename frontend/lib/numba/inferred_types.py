@@ -109,6 +109,11 @@ def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
             yield from _own_nodes(child)
 
 
+def _has_returns(function: Function) -> bool:
+    """Whether several paths may give its result."""
+    return sum(isinstance(it, ast.Return | ast.IfExp) for it in _own_nodes(function)) > 1
+
+
 def _counts(node: ast.AST | None, name: str) -> bool:
     """Whether it is plainly an int if this variable is."""
     match node:
@@ -146,6 +151,10 @@ def _meeting_places(function: Function, outer: frozenset[str] = frozenset()) -> 
         if its[1:] and not all(_counts(it, name) for it in its)
     }
     varying |= outer - sources.keys()
+    # A call of an inner function is where its `return`s meet.
+    children = (it for node in (function, *nodes) for it in ast.iter_child_nodes(node))
+    inner = [it for it in children if isinstance(it, _SCOPES)]
+    varying |= {it.name for it in inner if isinstance(it, ast.FunctionDef)}
     found: _Places = {}
     # An inner statement comes later, and so replaces the lines of an outer one.
     statements: list[Function | ast.stmt] = [function]
@@ -153,11 +162,11 @@ def _meeting_places(function: Function, outer: frozenset[str] = frozenset()) -> 
     for statement in statements:
         heading: Any = getattr(statement, "test", None) or getattr(statement, "iter", statement)
         for node in _own_nodes(statement):
-            if isinstance(node, ast.IfExp | ast.BoolOp) or getattr(node, "id", None) in varying:
+            name = getattr(node.func if isinstance(node, ast.Call) else node, "id", None)
+            if isinstance(node, ast.IfExp | ast.BoolOp) or name in varying:
                 found[node] = range(statement.lineno, heading.end_lineno + 1), function
-    for inner in (it for node in (function, *nodes) for it in ast.iter_child_nodes(node)):
-        if isinstance(inner, _SCOPES):
-            found |= _meeting_places(inner, frozenset(varying))
+    for scope in inner:
+        found |= _meeting_places(scope, frozenset(varying))
     return found
 
 
@@ -206,8 +215,8 @@ class Inference:
             read = (var for it in statements if not _is_phi(it) for var in _operands(it))
             found = {typed.types.get(it.name) for it in read if _is_named(it, node.id)}
         else:
-            offsets = _offsets_after(self.function.__code__, node)
-            found = {it for code, at in offsets for it in typed.joined_at(code, at)}
+            names = _joining_names(self.function.__code__, node, "[$]")
+            found = {it for name in names for it in typed.joined_as(name)}
         options = {_types.unliteral(it) for it in found if it is not None}
         # An inner function has types of its own at each call.
         if scope is not self.node and type_of(value) in options:
@@ -221,8 +230,8 @@ class Inference:
 
     def returned(self, value: Value) -> Value:
         """The result, with the one type that Numba gives all of the function's `return`s."""
-        count = sum(isinstance(it, ast.Return | ast.IfExp) for it in _own_nodes(self.node))
-        if count < 2 or not _has_narrow_part(value) or (typed := _inferred(self)) is None:
+        may_widen = _has_returns(self.node) and _has_narrow_part(value)
+        if not may_widen or (typed := _inferred(self)) is None:
             return value
         return _widened(value, typed.result)
 
@@ -233,7 +242,7 @@ def _is_phi(statement: Any) -> bool:
 
 def _is_named(variable: Any, name: str) -> bool:
     """Numba inlines inner functions and comprehensions, and prefixes their variables' names."""
-    return bool(re.fullmatch(rf"(.*_v\d+_)?{name}(\.\d+)*", variable.name))
+    return bool(re.fullmatch(rf"(.*_v\d+_{name}(_\d+)*|{name})(\.\d+)*", variable.name))
 
 
 def _operands(statement: Any) -> list[Any]:
@@ -246,33 +255,36 @@ class _Typed:
 
     def __init__(self, state: Any) -> None:
         self.types, self.result = state.typemap, state.return_type
-        self._code = state.func_id.code
         self.by_line: dict[int, list[Any]] = defaultdict(list)
         for block in state.func_ir.blocks.values():
             for statement in block.body:
                 self.by_line[statement.loc.line].append(statement)
 
-    def joined_at(self, code: types.CodeType, offset: int) -> list[Any]:
-        """The type of the value that paths bring to this offset of the bytecode."""
-        inlined = rf".*{re.sub('[<>]', '_', code.co_name)}_v\d+__v"
-        start = "[$]" if code is self._code else inlined
-        name = rf"{start}phi{offset + _core.bytecode._FIXED_OFFSET}[._]"
-        lines = (self.by_line.get(at or 0, ()) for at in {it[2] for it in code.co_lines()})
-        phis = (it.target.name for line in lines for it in line if _is_phi(it))
-        found = [it for it in phis if re.match(name, it)]
-        return [self.types[it] for it in (found[:1] if code is self._code else found)]
+    def joined_as(self, name: str) -> list[Any]:
+        """The types of the temporaries with such a name that paths bring a value to."""
+        given = (it for line in self.by_line.values() for it in line if isinstance(it, ir.Assign))
+        named = [it for it in given if re.match(name, it.target.name)]
+        only = named if "call[" in name and len(named) == 1 else []
+        found = [self.types[it.target.name] for it in [*filter(_is_phi, named)] or only]
+        # Only an inlined function has several. Other matches are deeper values of the stack.
+        return found[:1] if name.startswith("[$]") else found
 
 
-def _offsets_after(code: types.CodeType, choice: ast.expr) -> Iterator[tuple[types.CodeType, int]]:
-    """Where the paths of a choice meet, which is after the code of its last operand."""
-    while isinstance(choice, ast.IfExp | ast.BoolOp):
-        choice = choice.orelse if isinstance(choice, ast.IfExp) else choice.values[-1]
-    span = choice.lineno, choice.end_lineno, choice.col_offset, choice.end_col_offset
-    steps = itertools.pairwise(dis.get_instructions(code))
-    yield from ((code, after.offset) for step, after in steps if step.positions == span)
+def _joining_names(code: types.CodeType, choice: ast.expr, prefix: str) -> Iterator[str]:
+    """Patterns for the temporary in which its paths meet. Numba names it by a bytecode offset."""
+    is_call, shift = isinstance(choice, ast.Call), _core.bytecode._FIXED_OFFSET
+    last = choice
+    while isinstance(last, ast.IfExp | ast.BoolOp):
+        last = last.orelse if isinstance(last, ast.IfExp) else last.values[-1]
+    span = last.lineno, last.end_lineno, last.col_offset, last.end_col_offset
+    for step, after in itertools.pairwise(dis.get_instructions(code)):
+        if step.positions == span:
+            name = f"{step.offset + shift}call" if is_call else f"phi{after.offset + shift}"
+            yield f"{prefix}{name}[._]"
     for inner in code.co_consts:
         if isinstance(inner, types.CodeType):
-            yield from _offsets_after(inner, choice)
+            inlined = rf".*{re.sub('[<>]', '_', inner.co_name)}_v\d+__v"
+            yield from _joining_names(inner, choice, inlined)
 
 
 @functools.lru_cache(maxsize=256)

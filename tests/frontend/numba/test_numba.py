@@ -325,11 +325,17 @@ def inner_scopes(x):
 
     def shifted(n):
         step = 1
-        if x.ndim > 1:
+        if len(x.shape) > 1:
             step = 1.5
-        return n + step, offset
+        return np.array([n + step]), np.array([offset])
 
-    return shifted(2), [offset for _ in range(2)], [i if x.ndim == 1 else 0.5 for i in range(2)]
+    def picked(n):
+        if len(x.shape) > 1:
+            return 0.5
+        return n
+
+    chosen = [i if len(x.shape) == 1 else 0.5 for i in range(2)]
+    return shifted(2), np.array([picked(2)]), [offset for _ in range(2)], chosen
 
 
 def test_inner_functions_and_comprehensions_have_numbas_types():

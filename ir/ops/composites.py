@@ -230,5 +230,5 @@ def composite_name(op: Operation | Block) -> str | None:
 
 
 def is_transient(op: Operation) -> bool:
-    name = composite_name(op)
-    return name is not None and COMPOSITES[name].is_transient
+    known = COMPOSITES.get(op.function.data) if isinstance(op, CompositeOp) else None
+    return known is not None and known.is_transient and composite_name(op) is not None

@@ -103,6 +103,9 @@ class Replay:
         elif step.operator.overloadpacket is torch.ops.aten.squeeze:
             # The trace has already settled which sizes are 1.
             result = prims.reshape(args[0], [self._staged(size) for size in step.result.shape])
+        elif step.operator is torch.ops.aten.view.default:
+            # The fake tensors are contiguous, so a `reshape` is recorded as a `view`.
+            result = call(torch.reshape, *args, **kwargs)
         elif step.operator is torch.ops.aten.where.self and step.is_hidden:
             # A decomposition's guard must not turn the other side's infinite slope into NaN.
             result = prims.where(prims.cast(args[0], "bool"), *promote(*args[1:]))

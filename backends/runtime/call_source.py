@@ -176,6 +176,9 @@ class CallSource:
         """Have a result copied into the order that strided inputs give it, or decline those."""
         orders = self._signature.result_orders
         are_falling = " and ".join(" >= ".join([*it, "0"]) for _, _, it in self._ordering)
+        if orders.heeds_sizes:
+            sizes = (size for _, shape, _ in self._ordering for size in shape if size != "1")
+            are_falling += f" and 1 not in ({listed([*sizes])})" * bool(are_falling)
         measured = [f"({at}, ({listed(a)}), ({listed(b)}))" for at, a, b in self._ordering]
         inputs = f"({listed(measured)})"
         if self._shares_outputs or type(self) is not CallSource:

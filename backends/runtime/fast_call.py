@@ -131,7 +131,7 @@ def direct_calls(
     if (
         source_class.IS_ON_HOST
         and is_own
-        and not (strided or has_complex)
+        and not (strided or has_complex or signature.result_orders.heeds_sizes)
         and not (signature.state.keys or "input_sizes" in metadata)
         and not (signature.needs_no_grad or signature.needs_recording)
     ):

@@ -142,6 +142,8 @@ class OrderTable:
                 SHORT if step == SHORT else EXPANDED if old[axis] == 1 else axis + 1
                 for axis, step in zip(source_axes(op), usual, strict=True)
             ]
+            if isinstance(op, ops.SliceOp) and _is_at_most_one(op.length):
+                sources[op.axis.data] = SHORT
             return self._view(op.source, sources, if_new=if_new)
         if isinstance(op, ops.ReshapeOp) and has_order(op.source):
             groups = _groups(op, self._shapes)
@@ -237,6 +239,12 @@ class OrderTable:
         leading = dense(tuple(step if axis in new else SHORT for axis, step in enumerate(usual)))
         followed = [] if old else outer
         return self._rule("nested", [self._rule("numpy", followed, leading), inner], usual)
+
+
+def _is_at_most_one(length: SSAValue) -> bool:
+    """As that of `x[:1]` is, although its type leaves it open."""
+    bounds = length.owner.operands if isinstance(length.owner, ops.MinOp) else ()
+    return any(ops.constant_number(it) in (0, 1) for it in bounds)
 
 
 def _unless_short(number: int, step: int) -> int:

@@ -59,6 +59,10 @@ class ResultOrders:
         self._by_strides: dict[_Measured, _Wanted] = {}
         self._usual = self._wanted(())
         self._is_usually_c = all(map(_is_sorted, (a for it in self._usual.values() for a in it)))
+        # Whether operands compete for a result's order, so that an axis of size 1 may change it.
+        self.heeds_sizes = not self._is_usually_c and any(
+            it.kind in ("torch", "numpy") and len(it.rows) > 1 for it in rules
+        )
 
     def _wanted(self, given: _Given) -> _Wanted:
         if (wanted := self._by_layouts.get(given)) is None:
@@ -105,13 +109,16 @@ class ResultOrders:
     ) -> Run:
         """What runs the call of these inputs, and copies each result that has another order."""
         held = [(at, [*arrays_in([leaves[at]])]) for at in self.inputs]
-        unusual = [(at, it) for at, it in held if not all(x.flags.c_contiguous for x in it)]
+        unusual = [(at, it) for at, it in held if not all(map(self._is_plain, it))]
         if not unusual and self._is_usually_c:
             return run
         given = tuple(
             (at, (*dict.fromkeys(layout_of(x.shape, x.strides) for x in it),)) for at, it in unusual
         )
         return partial(_in_order, run, self._wanted(given), packer, [*arrays_in(leaves), *weights])
+
+    def _is_plain(self, array: NDArray[Any]) -> bool:
+        return array.flags.c_contiguous and not (self.heeds_sizes and 1 in array.shape)
 
     def relabelling(self, run: Run) -> Run:
         """A pointwise graph can take memory in any one order as if that were C's, with no copy."""

@@ -87,6 +87,27 @@ def test_a_stub_goes_by_the_flags_of_an_array_whatever_it_holds():
             assert compiled(x).strides == x.strides
 
 
+@pytest.mark.parametrize("convert", [np.asarray, torch.from_numpy])
+def test_an_axis_that_turns_out_to_have_one_element_has_no_say(convert):
+    def program(x, y):
+        return x.T * y, x[:1].T + y
+
+    shapes = [((3, 4), (4, 3)), ((5, 2), (2, 5)), ((1, 4), (4, 3)), ((3, 1), (4, 3))]
+    calls = [tuple(convert(np.ones(it)) for it in pair) for pair in shapes]
+    for compiled in ts.Graph.of(graph_of(program, calls[:2])), ts.compile(program, calls[:2]):
+        for args in calls:
+            assert memory_orders(compiled(*args)) == memory_orders(program(*args))
+
+
+def test_a_reshape_inside_an_operator_takes_a_strided_argument():
+    def program(a, b):
+        return torch.linalg.tensorinv(a), torch.linalg.tensorsolve(a, b)
+
+    a = in_order((torch.eye(6) + 0.1).reshape(2, 3, 3, 2), (3, 1, 2, 0))
+    b = IMAGES[0, :, :2, 0].T
+    torch.testing.assert_close(ts.script(program)(a, b), program(a, b))
+
+
 def test_what_shares_memory_still_does():
     def program(x):
         y = x * 2

@@ -5,6 +5,7 @@ import importlib.machinery
 import importlib.util
 import linecache
 import os
+import py_compile
 import runpy
 import sys
 import zipfile
@@ -120,6 +121,25 @@ def test_a_file_that_runs_again_after_an_edit_gives_its_new_code(run, folder, tm
     linecache.clearcache()
     with pytest.raises(ts.CompileError, match="has changed since"):
         ts.script(unseen)(1)
+
+
+@pytest.mark.parametrize("folder", ["project", "site-packages"])
+def test_bytecode_from_before_an_edit_in_the_same_second_is_refused(folder, tmp_path):
+    path = tmp_path / folder / "edited.py"
+    path.parent.mkdir()
+    path.write_text("def f(n):\n    return n + 1\n")
+    os.utime(path, (1, 1))
+    cached = py_compile.compile(
+        str(path), invalidation_mode=py_compile.PycInvalidationMode.TIMESTAMP
+    )
+    os.utime(cached, (1.25, 1.25))
+    path.write_text("def f(n):\n    return n + 2\n")
+    os.utime(path, (1.5, 1.5))
+    spec = importlib.util.spec_from_file_location("edited", path)
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    assert module.f(0) == 1
+    with pytest.raises(ts.CompileError, match="has changed since"):
+        ts.script(module.f)(0)
 
 
 def test_lambdas_that_swapped_places_are_refused(tmp_path):

@@ -66,6 +66,7 @@ def finds_nothing(call: ast.Call, receiver: Value) -> bool:
             ast.Attribute(attr="get"), [ast.Call(ast.Name("id"), [ast.Name(name)], [])], []
         ):
             if variables.load("id") is id and is_module(module := variables.load(name)):
+                session().locate(call)
                 entries = containers.content(receiver)
                 return type(entries) is dict and outside().lacks_id(entries.keys(), module)
     return False

@@ -256,6 +256,25 @@ def test_an_address_is_never_kept(runs, text):
     assert len(kept.KEPT) == 4
 
 
+@pytest.mark.parametrize(
+    "result",
+    ["x + t.get(id(c))", "t", "[*t]", "max(t)", "f'{t}'"],
+)
+def test_an_address_that_is_a_key_is_kept_only_if_it_cannot_show(runs, result):
+    runs.module("kept", "KEPT = []")
+    text = f"""
+    from kept import KEPT
+    class C: pass
+    KEPT.append(c := C())
+    def f(x):
+        t = {{}}
+        t[id(c)] = 2
+        return {result}
+    """
+    hits = [runs.compiled("compile", runs.make(text))[2] for _ in range(2)]
+    assert hits == [False, result.startswith("x +")]
+
+
 @pytest.mark.parametrize("mode", MODES)
 def test_a_setting_that_is_refused_stays_refused(runs, mode):
     runs.is_hit(mode, text := "def f(x): return x / 2")

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from tensorscript.frontend.core.objects import set_order
-from tensorscript.frontend.core.state import heap
+from tensorscript.frontend.core.state import heap, id_keys
 from tensorscript.frontend.core.state.session import NESTS_FOR_EVER, session
 from tensorscript.frontend.core.state.values import (
     CONTENT,
@@ -145,7 +145,7 @@ class Describer:
             fields = instance_fields(target)
             described = tuple(map(self.describe, fields.values()))
             return specs.Record(ref, "object", tuple(fields), described, origin=target.origin)
-        content = heap.read(target, CONTENT)
+        id_keys.note_shown(content := heap.read(target, CONTENT))
         if isinstance(content, RunTimeList | RunTimeDict):
             return replace(content.spec, cls=ref)
         if isinstance(content, tuple):

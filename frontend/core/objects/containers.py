@@ -12,7 +12,7 @@ from tensorscript.frontend.core.joins.leaves import Flattener, defined, leaf_typ
 from tensorscript.frontend.core.joins.value_specs import Describer, instance_fields, settled
 from tensorscript.frontend.core.objects import constant_tables
 from tensorscript.frontend.core.objects.set_order import SetEntries
-from tensorscript.frontend.core.state import heap
+from tensorscript.frontend.core.state import heap, id_keys
 from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.core.state.values import (
     CONTENT,
@@ -76,7 +76,8 @@ def content(container: HeapObject) -> Value: ...
 def content(container: HeapObject) -> Value:
     """What a container holds on this path, in its virtual or its run-time form."""
     identity.note_use(container)
-    return heap.read(container, CONTENT)
+    id_keys.note_use(found := heap.read(container, CONTENT))
+    return found
 
 
 def set_content(container: HeapObject, new: tuple[Value, ...] | dict[Hashable, Value]) -> None:

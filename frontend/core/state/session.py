@@ -226,6 +226,8 @@ class Session:
         self.sizes: dict[str, Int] = {}
         # The Python functions that the graph calls, by the names in its `ts.python_call`s.
         self.callbacks: dict[str, Callback] = {}
+        # The objects whose ids are keys of dicts, by those ids.
+        self.key_ids: dict[int, object] = {}
         self.started = tick()
         speculation.budget.granted = 0
         self.recursion = bookkeeping.Recursion()

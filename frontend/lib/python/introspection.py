@@ -14,12 +14,14 @@ from tensorscript.frontend.core.calls import stand_ins
 from tensorscript.frontend.core.control import unions
 from tensorscript.frontend.core.memo.questions import outside
 from tensorscript.frontend.core.objects import attributes, containers
-from tensorscript.frontend.core.state import readings, reads
+from tensorscript.frontend.core.state import heap, id_keys, readings, reads
 from tensorscript.frontend.core.state.places import Place
 from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.core.state.values import (
+    CONTENT,
     UNBOUND,
     BoundMethod,
+    DictObject,
     Instance,
     Union,
     is_static,
@@ -30,6 +32,7 @@ from tensorscript.frontend.lib.python.objects import with_static_name
 from tensorscript.frontend.lib.python.stdlib import sequence_views  # noqa: F401
 from tensorscript.frontend.staging.exceptions import NeedsStatic, Raises
 from tensorscript.frontend.staging.registry import attribute, implements, method, pure, raw
+from tensorscript.frontend.syntax import variables
 from tensorscript.ir.errors import CompileError
 from tensorscript.ir.objects import wrapped_containers
 from tensorscript.ir.signature.annotations import signature_of
@@ -90,19 +93,21 @@ def identity_of(value: Any, /) -> int:
         raise CompileError(
             f"`id` is not supported for this {type_name(value)}", "Compare objects with `is`."
         )
-    if not _is_only_a_key():
+    if _is_only_a_key():
+        session().key_ids[id(value)] = value
+    else:
         reads.called(id, value)
     return outside().id_of(value)
 
 
 def _is_only_a_key() -> bool:
-    """Whether the call being evaluated is a table's key, which does the same in every process."""
+    """Whether the call being evaluated is the key for a plain dict that has only such keys."""
     frame = session().frames[-1]
-    for parent in ast.walk(frame.definition.node):
-        match parent:
-            case ast.Subscript(slice=key) | ast.Call(ast.Attribute(attr="get"), [key, *_]):
-                if key is frame.node:
-                    return True
+    for name, key in filter(None, map(id_keys.key_of, ast.walk(frame.definition.node))):
+        if key is frame.node and isinstance(table := variables.load(name), DictObject):
+            entries = heap.read(table, CONTENT)
+            if table.cls is dict and isinstance(entries, dict):
+                return entries.keys() <= session().key_ids.keys()
     return False
 
 

@@ -124,9 +124,9 @@ def _is_current(source: str, loader: object, namespace: dict[str, object]) -> bo
             return False
         if installed.is_built_in(namespace):
             return True
-        # Python compares whole seconds, and so misses an edit that follows an import closely.
+        # Python misses an edit that keeps the size and the second. No edit keeps the change time.
         edited, cached = (Path(str(namespace[it])).stat() for it in ("__file__", "__cached__"))
-        return edited.st_mtime_ns <= cached.st_mtime_ns
+        return edited.st_ctime_ns <= cached.st_ctime_ns
     return False
 
 

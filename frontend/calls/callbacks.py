@@ -15,8 +15,9 @@ from tensorscript.frontend.core.state.values import CONTENT, DictObject, Value, 
 from tensorscript.frontend.entry.signatures import annotation_spec
 from tensorscript.frontend.syntax.source.type_comments import type_hints
 from tensorscript.ir.errors import Error, LimitError, UnsupportedLimitError
-from tensorscript.ir.signature import autograd, specs
+from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.class_refs import ClassRef
+from tensorscript.ir.signature.gradients import autograd
 from tensorscript.ir.signature.inference import spec_of
 from tensorscript.ir.signature.marshal import Marshal, Mismatch
 

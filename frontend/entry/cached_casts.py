@@ -2,7 +2,8 @@
 
 PyTorch converts a leaf that requires gradients once for a whole outermost block. The evaluator
 marks each conversion that may be such, and each place where the cache is emptied. This follows them
-through the finished graph. `ir/signature/autocast.py` does the same from one call to the next.
+through the finished graph. `ir/signature/gradients/autocast.py` does the same from one call to the
+next.
 """
 
 from collections import defaultdict
@@ -20,7 +21,7 @@ from tensorscript.ir.analysis.origins import viewed
 from tensorscript.ir.edit import structure
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import error_at
-from tensorscript.ir.signature.autocast import STALE, STALE_HINT, is_in_block
+from tensorscript.ir.signature.gradients.autocast import STALE, STALE_HINT, is_in_block
 
 # The leaves that may be in the cache, each with whether it may have been written since.
 Cache = set[tuple[SSAValue, bool]]

@@ -46,7 +46,7 @@ from tensorscript.ir.errors import CompileError
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import error_at
 from tensorscript.ir.signature import specs
-from tensorscript.ir.signature.autograd import backward_hooks
+from tensorscript.ir.signature.gradients.autograd import backward_hooks
 from tensorscript.ir.signature.schema import Parameter
 
 _CLIPPING = ("nn", "utils", "clip_grad.py")

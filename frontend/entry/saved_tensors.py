@@ -1,6 +1,7 @@
 """Marks the calls whose saved tensors may be written or freed before a backward pass needs them.
 
-`passes/autodiff/saved_tensors.py` turns the marks into checks, which raise as PyTorch does.
+`passes/autodiff/backward/saved_tensors.py` turns the marks into checks, which raise as PyTorch
+does.
 """
 
 from collections import defaultdict
@@ -24,7 +25,7 @@ from tensorscript.ir.edit import structure
 from tensorscript.ir.edit.saved_tensors import AS_AUTOGRAD, FREES, KEEPS, Saved
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import error_at
-from tensorscript.ir.signature.autograd import WEIGHTS, input_bit
+from tensorscript.ir.signature.gradients.autograd import WEIGHTS, input_bit
 
 
 def mark_saved_tensors(

@@ -1,6 +1,6 @@
 """Finds which results require gradients on every call, and which through the program's own leaves.
 
-`ir/signature/tracked_results.py` has what a call does with that.
+`ir/signature/gradients/tracked_results.py` has what a call does with that.
 """
 
 from collections.abc import Callable, Sequence
@@ -26,7 +26,7 @@ from tensorscript.ir.edit.dependence_masks import add_item_flags, cells_of, comp
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import error_at
 from tensorscript.ir.signature import specs
-from tensorscript.ir.signature.autograd import WEIGHTS, input_bit
+from tensorscript.ir.signature.gradients.autograd import WEIGHTS, input_bit
 from tensorscript.ir.signature.schema import Signature
 from tensorscript.ir.types import BOOL, ListType
 

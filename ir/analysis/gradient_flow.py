@@ -15,7 +15,7 @@ from tensorscript.ir.analysis.origins import is_allocated, joins, traverse, view
 from tensorscript.ir.analysis.suspensions import suspensions
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.signature import specs
-from tensorscript.ir.signature.autograd import WEIGHTS, input_bit
+from tensorscript.ir.signature.gradients.autograd import WEIGHTS, input_bit
 from tensorscript.ir.signature.schema import OVERLAPS, Signature
 from tensorscript.ir.types import BOOL, ListType, TensorType, innermost_type
 

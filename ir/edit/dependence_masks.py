@@ -23,7 +23,7 @@ from tensorscript.ir.edit.companions import Companions, Registers, StorageNumber
 from tensorscript.ir.graph import Graph
 from tensorscript.ir.ops.lists import item_type
 from tensorscript.ir.signature import specs
-from tensorscript.ir.signature.reached import BITS
+from tensorscript.ir.signature.gradients.reached import BITS
 from tensorscript.ir.types import INT, ListType
 
 Mask: TypeAlias = int | SSAValue
@@ -248,7 +248,7 @@ class _RunTimeWalk(Walk[Mask]):
 class _NodeWalk(_RunTimeWalk):
     """For sources that are the items of lists, which may be too many for the bits of an int.
 
-    A mask is the place of a pair in `parents`: see `ir/signature/reached.py`.
+    A mask is the place of a pair in `parents`: see `ir/signature/gradients/reached.py`.
     """
 
     def __init__(self, graph: Graph, known: StaticWalk, lists: Mapping[SSAValue, int]) -> None:
@@ -339,8 +339,9 @@ def cells_of(graph: Graph) -> set[SSAValue]:
 def add_dependence_outputs(graph: Graph, inputs: Sequence[int], outputs: Sequence[int]) -> bool:
     """Add the results that say which of these inputs each of these outputs depends on.
 
-    `ir/signature/reached.py` reads them. The positions of the outputs go on among the inputs. The
-    signature is not changed. It tells whether the outputs' derivatives may depend on the inputs.
+    `ir/signature/gradients/reached.py` reads them. The positions of the outputs go on among the
+    inputs. The signature is not changed. It tells whether the outputs' derivatives may depend on
+    the inputs.
     """
     values, end = (*graph.outputs, *graph.inputs), structure.terminator(graph.block)
     ends, starts = [values[at] for at in outputs], [graph.inputs[at] for at in inputs]

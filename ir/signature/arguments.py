@@ -9,7 +9,8 @@ import numpy as np
 
 from tensorscript.ir.errors import ArgumentError
 from tensorscript.ir.objects import futures
-from tensorscript.ir.signature import autograd, specs
+from tensorscript.ir.signature import specs
+from tensorscript.ir.signature.gradients import autograd
 from tensorscript.ir.signature.inference import spec_of
 from tensorscript.ir.signature.marshal import Marshal, Mismatch, arrays_in, is_torch_tensor
 from tensorscript.ir.signature.marshal.identities import CHOOSES_RECORDS

@@ -9,16 +9,23 @@ from typing import Any
 import numpy as np
 
 from tensorscript.ir.errors import ArgumentError, UnsupportedLimitError
-from tensorscript.ir.signature import autocast, autograd, specs, structured_results
+from tensorscript.ir.signature import specs, structured_results
 from tensorscript.ir.signature.arguments import flatten_arguments, require_absent
 from tensorscript.ir.signature.complex_results import shared_parts, with_shared_parts
-from tensorscript.ir.signature.inner_results import guard_inner_results
+from tensorscript.ir.signature.gradients import autocast, autograd
+from tensorscript.ir.signature.gradients.inner_results import guard_inner_results
+from tensorscript.ir.signature.gradients.recording import (
+    Recording,
+    each,
+    items_of,
+    overlapping,
+    overwrite,
+)
+from tensorscript.ir.signature.gradients.tracked_results import track_own_results
 from tensorscript.ir.signature.marshal import Marshal, arrays_in
 from tensorscript.ir.signature.marshal.streaming import for_streams
-from tensorscript.ir.signature.recording import Recording, each, items_of, overlapping, overwrite
 from tensorscript.ir.signature.schema import SHOWS_TENSORS, Executor, Signature
 from tensorscript.ir.signature.streams import start_stream
-from tensorscript.ir.signature.tracked_results import track_own_results
 
 _FEW = 12
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from tensorscript.ir.dtypes import complex_dtype
 from tensorscript.ir.signature import specs
-from tensorscript.ir.signature.recording import items_of, overlapping
+from tensorscript.ir.signature.gradients.recording import items_of, overlapping
 from tensorscript.ir.signature.torch_arrays import GpuArray
 
 # An array, and whether it shows real (0) or imaginary (1) parts.

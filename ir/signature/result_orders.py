@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from tensorscript.ir.objects.relocation import relocated
 from tensorscript.ir.signature import order_rules
+from tensorscript.ir.signature.gradients.recording import overlapping
 from tensorscript.ir.signature.marshal.values import arrays_in, is_torch_tensor
 from tensorscript.ir.signature.order_rules import (
     INPUT,
@@ -22,7 +23,6 @@ from tensorscript.ir.signature.order_rules import (
     axes_of,
     layout_of,
 )
-from tensorscript.ir.signature.recording import overlapping
 from tensorscript.ir.signature.torch_arrays import GpuArray, memory_of
 
 Run = Callable[[list[Any]], Sequence[Any]]

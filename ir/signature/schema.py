@@ -10,7 +10,7 @@ from tensorscript.ir.errors import ArgumentError
 from tensorscript.ir.signature import specs, structured_results
 from tensorscript.ir.signature.class_refs import DICT
 from tensorscript.ir.signature.complex_results import complex_leaves
-from tensorscript.ir.signature.recording import Effects
+from tensorscript.ir.signature.gradients.recording import Effects
 from tensorscript.ir.signature.result_orders import ResultOrders
 from tensorscript.ir.signature.spec_json import checked, from_json, to_json
 from tensorscript.ir.signature.specs import Spec

@@ -16,8 +16,9 @@ from typing import Any
 import numpy as np
 
 from tensorscript.ir.errors import ArgumentError, UnsupportedLimitError
-from tensorscript.ir.signature import autograd, specs
+from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.coroutines import Coroutine, Point
+from tensorscript.ir.signature.gradients import autograd
 from tensorscript.ir.signature.inference import spec_of
 from tensorscript.ir.signature.marshal import Marshal, Mismatch
 from tensorscript.ir.signature.marshal.streaming import Changed, StreamMarshal

@@ -17,9 +17,9 @@ from tensorscript.ir.edit import structure
 from tensorscript.ir.edit.companions import after
 from tensorscript.ir.graph import Graph
 from tensorscript.passes.autodiff.activity import is_list
+from tensorscript.passes.autodiff.backward.writes import loses_history
 from tensorscript.passes.autodiff.marks import VARIABLES, SealedOp, variable
 from tensorscript.passes.autodiff.rules import holds_floats
-from tensorscript.passes.autodiff.writes import loses_history
 from tensorscript.passes.canonical.canonicalize import Canonicalize
 from tensorscript.passes.canonical.cse import merge_common_subexpressions
 from tensorscript.passes.canonical.dce import remove_dead_code

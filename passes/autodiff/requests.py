@@ -12,12 +12,12 @@ from tensorscript.ir.ops.derivatives import RECOMPUTED
 from tensorscript.passes.autodiff import preparation
 from tensorscript.passes.autodiff.activity import Activity, is_list
 from tensorscript.passes.autodiff.analysis import analyse, require_one_name
+from tensorscript.passes.autodiff.backward.reverse import BackwardPass
+from tensorscript.passes.autodiff.backward.saved_tensors import checked_marks
 from tensorscript.passes.autodiff.expressions import Expr
 from tensorscript.passes.autodiff.forward import Tangents, copied
 from tensorscript.passes.autodiff.history import History
 from tensorscript.passes.autodiff.operands import lay_out_operands
-from tensorscript.passes.autodiff.reverse import BackwardPass
-from tensorscript.passes.autodiff.saved_tensors import checked_marks
 
 
 def expand_derivatives(graph: Graph) -> None:

@@ -16,14 +16,14 @@ from tensorscript.ir.graph import ENTRY, Graph, plain_signature
 from tensorscript.ir.types import BOOL, ListType
 from tensorscript.passes.autodiff import preparation
 from tensorscript.passes.autodiff.analysis import analyse
+from tensorscript.passes.autodiff.backward.reverse import BackwardPass
+from tensorscript.passes.autodiff.backward.saved_tensors import checked_marks, disarm
 from tensorscript.passes.autodiff.expressions import Expr, without_symbols
 from tensorscript.passes.autodiff.forward import copied
 from tensorscript.passes.autodiff.marks import SealedOp
 from tensorscript.passes.autodiff.operands import lay_out_operands
 from tensorscript.passes.autodiff.packing import cross_joined, has_channels_last, is_worth_joining
 from tensorscript.passes.autodiff.requests import expand_derivatives
-from tensorscript.passes.autodiff.reverse import BackwardPass
-from tensorscript.passes.autodiff.saved_tensors import checked_marks, disarm
 
 _OWN_RULES = ("standardise", "magnitude", "norm_power")
 

@@ -11,9 +11,9 @@ from tensorscript.backends.runtime.memory import aligned_copy
 from tensorscript.backends.runtime.native import NativeCode
 from tensorscript.backends.runtime.unpacking import Steps, unpacked
 from tensorscript.ir.signature import specs
+from tensorscript.ir.signature.gradients.recording import Source
 from tensorscript.ir.signature.inference import spec_of
 from tensorscript.ir.signature.marshal import Marshal
-from tensorscript.ir.signature.recording import Source
 from tensorscript.ir.signature.schema import NO_STATE, Signature
 
 FORMAT, VERSION = "tensorscript", 1

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from tensorscript.archive.contents import CALL, MethodContents, StoredBackward
-from tensorscript.backends.runtime.flat_calls import flat_calls
+from tensorscript.backends.runtime.fast_path.flat_calls import flat_calls
 from tensorscript.backends.runtime.native import NativeRunner
 from tensorscript.driver import progress
 from tensorscript.driver.build import Choice, frozen, parse_method
@@ -16,8 +16,8 @@ from tensorscript.ir.edit import structure
 from tensorscript.ir.edit.dependence_masks import add_dependence_outputs
 from tensorscript.ir.graph import Graph, plain_signature
 from tensorscript.ir.ops.base import references
-from tensorscript.ir.signature.autograd import GradientError
-from tensorscript.ir.signature.recording import Passes, Run, Selection
+from tensorscript.ir.signature.gradients.autograd import GradientError
+from tensorscript.ir.signature.gradients.recording import Passes, Run, Selection
 from tensorscript.passes.autodiff import split, with_gradients
 from tensorscript.passes.pipeline import Pipeline, optimize
 from tensorscript.runtime.program import Program

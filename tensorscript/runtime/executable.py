@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
-from tensorscript.backends.runtime.fast_call import Binder, direct_calls
+from tensorscript.backends.runtime.fast_path.fast_call import Binder, direct_calls
+from tensorscript.backends.runtime.fast_path.shared_outputs import OwnedWeight
 from tensorscript.backends.runtime.native import NativeRunner
-from tensorscript.backends.runtime.shared_outputs import OwnedWeight
 from tensorscript.ir.errors import UnsupportedLimitError
 from tensorscript.ir.objects import futures
 from tensorscript.ir.signature import calling, specs
 from tensorscript.ir.signature.arguments import flatten_arguments
+from tensorscript.ir.signature.gradients.recording import Differentiator
 from tensorscript.ir.signature.marshal import Marshal
 from tensorscript.ir.signature.marshal.streaming import StreamMarshal
-from tensorscript.ir.signature.recording import Differentiator
 from tensorscript.ir.signature.schema import Call, Executor, Signature
 from tensorscript.runtime.state import State
 

@@ -4,8 +4,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tensorscript.archive.contents import MethodContents, StoredBackward
-from tensorscript.ir.signature.autograd import GradientError
-from tensorscript.ir.signature.recording import Differentiator, Passes, Run, Selection, Source
+from tensorscript.ir.signature.gradients.autograd import GradientError
+from tensorscript.ir.signature.gradients.recording import (
+    Differentiator,
+    Passes,
+    Run,
+    Selection,
+    Source,
+)
 from tensorscript.runtime import loader
 from tensorscript.runtime.targets import BACKENDS, split_device
 

@@ -10,12 +10,12 @@ import numpy as np
 from tensorscript.backends.runtime.cuda.arrays import DeviceArray
 from tensorscript.backends.runtime.cuda.call_source import direct_calls_on_gpu
 from tensorscript.backends.runtime.cuda.runner import CudaRunner
-from tensorscript.backends.runtime.fast_call import Binder, HeldState
-from tensorscript.backends.runtime.shared_outputs import OwnedWeight
+from tensorscript.backends.runtime.fast_path.fast_call import Binder, HeldState
+from tensorscript.backends.runtime.fast_path.shared_outputs import OwnedWeight
 from tensorscript.ir.errors import ArgumentError
+from tensorscript.ir.signature.gradients.recording import Passes, Run, Selection, Source
 from tensorscript.ir.signature.marshal import arrays_in
 from tensorscript.ir.signature.placement import Place, Placement, building_for, placement_of
-from tensorscript.ir.signature.recording import Passes, Run, Selection, Source
 from tensorscript.ir.signature.schema import Call
 from tensorscript.runtime.device_marshal import marshal_for
 from tensorscript.runtime.executable import Executable

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from tensorscript.archive import flat_values
-from tensorscript.backends.runtime.shared_outputs import ParkedState
+from tensorscript.backends.runtime.fast_path.shared_outputs import ParkedState
 from tensorscript.ir.errors import ArchiveError, ArgumentError
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.inference import spec_of

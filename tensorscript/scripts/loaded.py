@@ -22,9 +22,9 @@ from tensorscript.ir.edit.weight_inputs import with_weights_as_inputs
 from tensorscript.ir.errors import ArgumentError, Error
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.examples import calls_of
+from tensorscript.ir.signature.gradients.recording import Differentiator
 from tensorscript.ir.signature.inference import spec_of
 from tensorscript.ir.signature.marshal import Marshal, is_torch_tensor
-from tensorscript.ir.signature.recording import Differentiator
 from tensorscript.ir.signature.schema import Signature
 from tensorscript.ir.signature.torch_arrays import array_of
 from tensorscript.passes.hardening import require_plain_exceptions

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensorscript.backends.runtime.fast_call import decline
+from tensorscript.backends.runtime.fast_path.fast_call import decline
 from tensorscript.backends.runtime.native import NativeRunner
 from tensorscript.cache import live as cache
 from tensorscript.cache.live import Bindings
@@ -28,8 +28,11 @@ from tensorscript.frontend.core.state.readings import part_of
 from tensorscript.frontend.entry import signatures
 from tensorscript.ir.errors import ArgumentError, CompileError
 from tensorscript.ir.objects import futures
-from tensorscript.ir.signature import autocast, specs
-from tensorscript.ir.signature.autograd import GradientError, backward_hooks
+from tensorscript.ir.signature import specs
+from tensorscript.ir.signature.gradients import autocast
+from tensorscript.ir.signature.gradients.autograd import GradientError, backward_hooks
+from tensorscript.ir.signature.gradients.recording import Differentiator, Source
+from tensorscript.ir.signature.gradients.training_calls import training_calls
 from tensorscript.ir.signature.inference import is_module
 from tensorscript.ir.signature.marshal import is_torch_tensor
 from tensorscript.ir.signature.placement import (
@@ -39,10 +42,8 @@ from tensorscript.ir.signature.placement import (
     is_for_gpu,
     placement_of,
 )
-from tensorscript.ir.signature.recording import Differentiator, Source
 from tensorscript.ir.signature.schema import Call, Executor, Parameter
 from tensorscript.ir.signature.torch_arrays import readable
-from tensorscript.ir.signature.training_calls import training_calls
 from tensorscript.locks import new_lock
 from tensorscript.runtime.executable import Executable, fast_calls
 from tensorscript.runtime.state import State

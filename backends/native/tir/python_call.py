@@ -2,7 +2,7 @@
 
 It is written in LLVM because it returns a pointer, which the builder's functions cannot. It
 reaches Python only through the words of `abi.Binding`, so the object links without Python. Beside
-it is the interpreter of stubs (`runtime/stubs.py`), which Python calls in the same way.
+it is the interpreter of stubs (`runtime/fast_path/stubs.py`), which Python calls in the same way.
 """
 
 from tensorscript.backends.native.tir.llvm import Source

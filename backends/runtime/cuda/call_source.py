@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from tensorscript.backends.runtime.abi import UNDEFINED_OWNER
-from tensorscript.backends.runtime.call_source import CallSource
 from tensorscript.backends.runtime.cuda import plans
 from tensorscript.backends.runtime.cuda.abi import Device
 from tensorscript.backends.runtime.cuda.arrays import DeviceArray, array_in, capsule_of
 from tensorscript.backends.runtime.cuda.frames import AdoptedStorage, DeviceContext, DeviceState
 from tensorscript.backends.runtime.cuda.runner import CudaRunner
-from tensorscript.backends.runtime.fast_call import Binder, direct_calls
+from tensorscript.backends.runtime.fast_path.call_source import CallSource
+from tensorscript.backends.runtime.fast_path.fast_call import Binder, direct_calls
+from tensorscript.backends.runtime.fast_path.shared_outputs import Key, OwnedWeight
 from tensorscript.backends.runtime.memory import BYTES
-from tensorscript.backends.runtime.shared_outputs import Key, OwnedWeight
 from tensorscript.ir.dtypes import STORED, numpy_dtype
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.placement import Place

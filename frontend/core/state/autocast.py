@@ -21,7 +21,7 @@ from tensorscript.frontend.core.state.readings import (
 from tensorscript.frontend.core.state.session import session
 from tensorscript.frontend.staging.stage import stage
 from tensorscript.ir.errors import CompileError
-from tensorscript.ir.signature.autocast import BACKWARD_HINT, CHANGES_BACKWARD
+from tensorscript.ir.signature.gradients.autocast import BACKWARD_HINT, CHANGES_BACKWARD
 from tensorscript.ir.types import BOOL
 
 CHANGED_FOR_GOOD = (

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.linalg as sl
 from numpy.linalg import LinAlgError
 
-from tensorscript.frontend.lib.algorithms import linalg
+from tensorscript.frontend.lib.algorithms.matrices import linalg
 from tensorscript.frontend.lib.scipy.arguments import inexact, twin, unsupported
 from tensorscript.frontend.staging.memory_notes import Order, note_result
 from tensorscript.frontend.staging.registry import call, foldable, from_source

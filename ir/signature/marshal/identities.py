@@ -15,7 +15,7 @@ from tensorscript.ir.signature.specs import Spec
 from tensorscript.ir.signature.torch_arrays import as_view_among, joined, tensor_of
 
 if TYPE_CHECKING:
-    from tensorscript.ir.signature.recording import Differentiator
+    from tensorscript.ir.signature.gradients.recording import Differentiator
     from tensorscript.ir.signature.result_orders import Packer
 
 # The trait of a program in which the data decides which of the arguments' records come back.

@@ -23,8 +23,8 @@ from tensorscript.ir.objects.generators import family_in
 from tensorscript.ir.objects.quantized import QUANTIZED, make_quantized
 from tensorscript.ir.objects.sparse import SPARSE, make_sparse
 from tensorscript.ir.signature import specs
-from tensorscript.ir.signature.autograd import without_recorded_writes
 from tensorscript.ir.signature.class_refs import find_imported, stand_in
+from tensorscript.ir.signature.gradients.autograd import without_recorded_writes
 from tensorscript.ir.signature.marshal.identities import Identities, record_key
 from tensorscript.ir.signature.marshal.values import decode_text
 from tensorscript.ir.signature.specs import Spec

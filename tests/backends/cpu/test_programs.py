@@ -13,7 +13,7 @@ from tensorscript.backends.cpu import tir
 from tensorscript.backends.cpu.compiler import compile_graph, kernel_text
 from tensorscript.backends.cpu.processor import Cpu
 from tensorscript.backends.native.host.program import Program
-from tensorscript.backends.runtime.fast_call import decline, direct_calls
+from tensorscript.backends.runtime.fast_path.fast_call import decline, direct_calls
 from tensorscript.backends.runtime.native import NativeRunner
 from tensorscript.frontend.translate import build_graph
 from tensorscript.ir import ops

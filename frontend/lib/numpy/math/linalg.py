@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from tensorscript.frontend.lib.algorithms import eigen, linalg, reflections, spectral
 from tensorscript.frontend.lib.algorithms.basics import (
     all_true,
     as_index,
@@ -21,6 +20,7 @@ from tensorscript.frontend.lib.algorithms.basics import (
     swap_axes,
 )
 from tensorscript.frontend.lib.algorithms.control import either
+from tensorscript.frontend.lib.algorithms.matrices import eigen, linalg, reflections, spectral
 from tensorscript.frontend.lib.numpy import installed
 from tensorscript.frontend.lib.numpy.arguments import (
     as_floats,

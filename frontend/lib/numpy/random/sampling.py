@@ -10,7 +10,7 @@ from numpy.random import Generator, RandomState
 
 from tensorscript.frontend.core.calls.families import StandInFamily
 from tensorscript.frontend.core.objects.random_generators import RandomGenerator, own_algorithm
-from tensorscript.frontend.lib.algorithms import sorting, spectral
+from tensorscript.frontend.lib.algorithms import sorting
 from tensorscript.frontend.lib.algorithms.basics import (
     all_true,
     as_index,
@@ -22,6 +22,7 @@ from tensorscript.frontend.lib.algorithms.basics import (
     swap_axes,
 )
 from tensorscript.frontend.lib.algorithms.control import for_range, repeat_while
+from tensorscript.frontend.lib.algorithms.matrices import spectral
 from tensorscript.frontend.lib.numpy.arguments import (
     as_array,
     axis_of,

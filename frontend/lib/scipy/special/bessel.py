@@ -1,6 +1,6 @@
 """Bessel's functions of orders 0 and 1, and Airy's."""
 
-from tensorscript.frontend.lib.algorithms import bessel
+from tensorscript.frontend.lib.algorithms.special import bessel
 from tensorscript.frontend.lib.scipy.special.fits import special
 
 for _order, _functions in enumerate(bessel.ORDERS):

@@ -9,10 +9,10 @@ import numpy as np
 import scipy.special as sc
 
 from tensorscript.frontend.core.state.gradients import detach
-from tensorscript.frontend.lib.algorithms import normal_quantile
 from tensorscript.frontend.lib.algorithms.basics import all_true, maximum, minimum
-from tensorscript.frontend.lib.algorithms.chebyshev import fitted
 from tensorscript.frontend.lib.algorithms.control import either
+from tensorscript.frontend.lib.algorithms.special import normal_quantile
+from tensorscript.frontend.lib.algorithms.special.chebyshev import fitted
 from tensorscript.frontend.lib.numpy.math.formulas import FORMULAS
 from tensorscript.frontend.lib.scipy.arguments import own_source, twin
 from tensorscript.frontend.lib.scipy.special.fits import (

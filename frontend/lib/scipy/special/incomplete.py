@@ -12,7 +12,7 @@ import scipy.special as sc
 from numpy.typing import NDArray
 
 from tensorscript.frontend.lib.algorithms.basics import all_true, minimum, sqrt
-from tensorscript.frontend.lib.algorithms.bessel import rounding_of
+from tensorscript.frontend.lib.algorithms.special.bessel import rounding_of
 from tensorscript.frontend.lib.scipy.special.elementary import (
     STIRLING,
     log_beta,

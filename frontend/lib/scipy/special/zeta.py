@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.special as sc
 
-from tensorscript.frontend.lib.algorithms.chebyshev import fitted
+from tensorscript.frontend.lib.algorithms.special.chebyshev import fitted
 from tensorscript.frontend.lib.scipy.special.elementary import gamma
 from tensorscript.frontend.lib.scipy.special.fits import (
     each,

@@ -4,7 +4,7 @@ from typing import Any
 
 from tensorscript.frontend.core.calls.families import StandInFamily
 from tensorscript.frontend.core.state.gradients import detach
-from tensorscript.frontend.lib.algorithms import arranging, basics, linalg, reflections
+from tensorscript.frontend.lib.algorithms import arranging, basics
 from tensorscript.frontend.lib.algorithms.basics import (
     all_true,
     at,
@@ -15,6 +15,7 @@ from tensorscript.frontend.lib.algorithms.basics import (
     swap_axes,
 )
 from tensorscript.frontend.lib.algorithms.control import for_range
+from tensorscript.frontend.lib.algorithms.matrices import linalg, reflections
 from tensorscript.frontend.lib.torch.binding.axes import full, iota, require, sizes_equal
 from tensorscript.frontend.lib.torch.binding.definitions import define
 from tensorscript.frontend.lib.torch.binding.dtypes import require_same_dtype

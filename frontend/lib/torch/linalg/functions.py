@@ -9,7 +9,6 @@ import torch
 
 from tensorscript.frontend.core.calls.families import StandInFamily
 from tensorscript.frontend.core.state.gradients import detach
-from tensorscript.frontend.lib.algorithms import eigen, linalg, reflections, spectral
 from tensorscript.frontend.lib.algorithms.basics import (
     adjoint,
     all_true,
@@ -23,6 +22,7 @@ from tensorscript.frontend.lib.algorithms.basics import (
     swap_axes,
 )
 from tensorscript.frontend.lib.algorithms.control import either, for_range
+from tensorscript.frontend.lib.algorithms.matrices import eigen, linalg, reflections, spectral
 from tensorscript.frontend.lib.torch.binding.axes import axes_of, choice, full, require, sizes_equal
 from tensorscript.frontend.lib.torch.binding.definitions import define, stands_for
 from tensorscript.frontend.lib.torch.binding.dtypes import (

@@ -3,7 +3,7 @@
 from functools import partial
 
 from tensorscript.frontend.core.calls.families import StandInFamily
-from tensorscript.frontend.lib.algorithms import bessel
+from tensorscript.frontend.lib.algorithms.special import bessel
 from tensorscript.frontend.lib.torch.binding.definitions import define_factory
 from tensorscript.frontend.lib.torch.binding.parameters import DType, Integer, Real
 from tensorscript.frontend.lib.torch.math import unary

@@ -7,9 +7,10 @@ from typing import Any
 
 from tensorscript.frontend.core.calls.families import StandInFamily
 from tensorscript.frontend.core.state.gradients import detach
-from tensorscript.frontend.lib.algorithms import floats, normal_quantile
+from tensorscript.frontend.lib.algorithms import floats
 from tensorscript.frontend.lib.algorithms.basics import any_true, maximum, minimum, over_all, spread
 from tensorscript.frontend.lib.algorithms.control import either, for_range, repeat_while
+from tensorscript.frontend.lib.algorithms.special import normal_quantile
 from tensorscript.frontend.lib.torch.binding.axes import full, iota, require
 from tensorscript.frontend.lib.torch.binding.definitions import define, define_exact, define_method
 from tensorscript.frontend.lib.torch.binding.dtypes import floating, promote_to_float, require_float

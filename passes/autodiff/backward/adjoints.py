@@ -17,6 +17,8 @@ from tensorscript.ir.builder import Builder
 from tensorscript.ir.edit import structure
 from tensorscript.ir.types import BOOL, ListType, TensorType
 from tensorscript.passes.autodiff.activity import source_of
+from tensorscript.passes.autodiff.backward.presence import Presence
+from tensorscript.passes.autodiff.backward.views import Views
 from tensorscript.passes.autodiff.contributions import (
     Contribution,
     Piece,
@@ -28,9 +30,7 @@ from tensorscript.passes.autodiff.contributions import (
 )
 from tensorscript.passes.autodiff.doubts import Doubts, absent, of_sum, unless
 from tensorscript.passes.autodiff.expressions import Expr, new_list, only_if
-from tensorscript.passes.autodiff.presence import Presence
 from tensorscript.passes.autodiff.shadows import Shadows
-from tensorscript.passes.autodiff.views import Views
 
 # The products of a loop's trips wait until they have this many rows together.
 _BATCHED_ROWS = 512

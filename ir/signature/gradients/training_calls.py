@@ -12,13 +12,19 @@ from typing import Any
 from tensorscript.ir.errors import ArgumentError
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.arguments import flatten_arguments
-from tensorscript.ir.signature.autograd import WEIGHTS, input_bit
 from tensorscript.ir.signature.class_refs import TUPLE
-from tensorscript.ir.signature.fingerprints import Watch
-from tensorscript.ir.signature.inner_results import guard_inner_results
+from tensorscript.ir.signature.gradients.autograd import WEIGHTS, input_bit
+from tensorscript.ir.signature.gradients.fingerprints import Watch
+from tensorscript.ir.signature.gradients.inner_results import guard_inner_results
+from tensorscript.ir.signature.gradients.reached import count_of_masks, reached_inputs
+from tensorscript.ir.signature.gradients.recording import (
+    Differentiator,
+    Effects,
+    Passes,
+    Recording,
+    node,
+)
 from tensorscript.ir.signature.marshal import Marshal
-from tensorscript.ir.signature.reached import count_of_masks, reached_inputs
-from tensorscript.ir.signature.recording import Differentiator, Effects, Passes, Recording, node
 from tensorscript.ir.signature.schema import Call, Signature
 
 # The fields of a signature that may differ from their defaults. The others ask more of a call.

@@ -20,9 +20,13 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from tensorscript.ir.objects import generator_loans
-from tensorscript.ir.signature.autograd import FREED, MODIFIED, GradientError
-from tensorscript.ir.signature.fingerprints import Watch
-from tensorscript.ir.signature.reached import count_of_masks, reached_inputs, tracked_outputs
+from tensorscript.ir.signature.gradients.autograd import FREED, MODIFIED, GradientError
+from tensorscript.ir.signature.gradients.fingerprints import Watch
+from tensorscript.ir.signature.gradients.reached import (
+    count_of_masks,
+    reached_inputs,
+    tracked_outputs,
+)
 from tensorscript.ir.signature.torch_arrays import memory_of, tensor_of
 
 Run = Callable[[list[Any]], Sequence[Any]]

@@ -18,15 +18,21 @@ from numpy.typing import NDArray
 
 from tensorscript.backends.runtime import memory
 from tensorscript.backends.runtime.abi import CONSTANT_OWNER, WORD, Context
-from tensorscript.backends.runtime.call_source import CLASSES, CODES, CallSource, listed, row_layout
-from tensorscript.backends.runtime.complex_source import ComplexCallSource, complex_tensor
+from tensorscript.backends.runtime.fast_path.call_source import (
+    CLASSES,
+    CODES,
+    CallSource,
+    listed,
+    row_layout,
+)
+from tensorscript.backends.runtime.fast_path.complex_source import ComplexCallSource, complex_tensor
+from tensorscript.backends.runtime.fast_path.shared_outputs import OwnedWeight, ParkedState
+from tensorscript.backends.runtime.fast_path.stub_call import stub_calls
 from tensorscript.backends.runtime.native import NativeRunner
-from tensorscript.backends.runtime.shared_outputs import OwnedWeight, ParkedState
-from tensorscript.backends.runtime.stub_call import stub_calls
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.class_refs import TUPLE
+from tensorscript.ir.signature.gradients.tracked_results import for_autograd
 from tensorscript.ir.signature.schema import OVERLAPS, Call, Signature
-from tensorscript.ir.signature.tracked_results import for_autograd
 
 
 class HeldState(Protocol):

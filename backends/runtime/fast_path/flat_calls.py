@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorscript.backends.runtime import abi
-from tensorscript.backends.runtime.fast_call import direct_calls
+from tensorscript.backends.runtime.fast_path.fast_call import direct_calls
 from tensorscript.backends.runtime.native import NativeRunner
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.schema import Parameter, Signature

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from tensorscript.frontend.lib.algorithms import linalg
 from tensorscript.frontend.lib.algorithms.arranging import roll
 from tensorscript.frontend.lib.algorithms.basics import (
     all_true,
@@ -22,8 +21,9 @@ from tensorscript.frontend.lib.algorithms.basics import (
     spread,
     swap_axes,
 )
-from tensorscript.frontend.lib.algorithms.lapack import Call, Results, if_large
-from tensorscript.frontend.lib.algorithms.reflections import householder, reflect
+from tensorscript.frontend.lib.algorithms.matrices import linalg
+from tensorscript.frontend.lib.algorithms.matrices.lapack import Call, Results, if_large
+from tensorscript.frontend.lib.algorithms.matrices.reflections import householder, reflect
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.composites import composite
 from tensorscript.frontend.staging.numbers import size_product

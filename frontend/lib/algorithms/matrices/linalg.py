@@ -25,7 +25,7 @@ from tensorscript.frontend.lib.algorithms.basics import (
     tail,
 )
 from tensorscript.frontend.lib.algorithms.control import either, for_range, repeat_while
-from tensorscript.frontend.lib.algorithms.lapack import Call, Results, if_large
+from tensorscript.frontend.lib.algorithms.matrices.lapack import Call, Results, if_large
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.composites import composite
 from tensorscript.frontend.staging.exceptions import Raises

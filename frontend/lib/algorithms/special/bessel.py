@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from tensorscript.frontend.core.state.gradients import detach
-from tensorscript.frontend.lib.algorithms import bessel_samples as samples
 from tensorscript.frontend.lib.algorithms.basics import sqrt
-from tensorscript.frontend.lib.algorithms.chebyshev import fitted
+from tensorscript.frontend.lib.algorithms.special import bessel_samples as samples
+from tensorscript.frontend.lib.algorithms.special.chebyshev import fitted
 from tensorscript.frontend.staging.prims import where
 from tensorscript.frontend.staging.tensors import Tensor, elementwise
 from tensorscript.ir import ops

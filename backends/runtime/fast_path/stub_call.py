@@ -17,8 +17,8 @@ from numpy._core import multiarray
 from tensorscript.backends.runtime import abi
 from tensorscript.backends.runtime.abi import WORD, Context, Step
 from tensorscript.backends.runtime.encoding import COPIED_BYTES, Crossing
+from tensorscript.backends.runtime.fast_path.stubs import Slot, Stub
 from tensorscript.backends.runtime.native import CallContext, NativeRunner
-from tensorscript.backends.runtime.stubs import Slot, Stub
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.schema import Call
 

@@ -20,8 +20,8 @@ from tensorscript.frontend.lib.algorithms.basics import (
     tail,
 )
 from tensorscript.frontend.lib.algorithms.control import for_range
-from tensorscript.frontend.lib.algorithms.lapack import Call, Results, if_large
-from tensorscript.frontend.lib.algorithms.linalg import (
+from tensorscript.frontend.lib.algorithms.matrices.lapack import Call, Results, if_large
+from tensorscript.frontend.lib.algorithms.matrices.linalg import (
     Error,
     identity,
     outer,

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from functools import cache, partial
 from typing import Any
 
-from tensorscript.ir.signature.autograd import GradientError, is_recording
+from tensorscript.ir.signature.gradients.autograd import GradientError, is_recording
+from tensorscript.ir.signature.gradients.recording import items_of
 from tensorscript.ir.signature.marshal import Marshal
-from tensorscript.ir.signature.recording import items_of
 from tensorscript.ir.signature.schema import OVERLAPS, Call, Signature
 
 

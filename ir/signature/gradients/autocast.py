@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence, ValuesView
 from typing import Any
 
 from tensorscript.ir.errors import UnsupportedLimitError
-from tensorscript.ir.signature.autograd import GradientError
+from tensorscript.ir.signature.gradients.autograd import GradientError
 
 STALE = (
     "{} is used again after a write in one autocast block, where PyTorch would use its old value"

@@ -9,7 +9,7 @@ from tensorscript.ir.analysis.dependence import holds_floats, is_stopped
 from tensorscript.ir.analysis.gradient_flow import holds_torch_tensors
 from tensorscript.ir.analysis.origins import traverse
 from tensorscript.ir.types import type_of_tensor
-from tensorscript.passes.autodiff.adjoints import Adjoints, Cotangent
+from tensorscript.passes.autodiff.backward.adjoints import Adjoints, Cotangent
 from tensorscript.passes.autodiff.expressions import Expr, where
 from tensorscript.passes.autodiff.shadows import emptied
 

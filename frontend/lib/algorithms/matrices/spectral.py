@@ -32,9 +32,14 @@ from tensorscript.frontend.lib.algorithms.basics import (
     swap_axes,
 )
 from tensorscript.frontend.lib.algorithms.control import either, for_range, repeat_while
-from tensorscript.frontend.lib.algorithms.lapack import Call, Results, if_large
-from tensorscript.frontend.lib.algorithms.linalg import Error, identity, require_matrix, square
-from tensorscript.frontend.lib.algorithms.reflections import written_out_qr
+from tensorscript.frontend.lib.algorithms.matrices.lapack import Call, Results, if_large
+from tensorscript.frontend.lib.algorithms.matrices.linalg import (
+    Error,
+    identity,
+    require_matrix,
+    square,
+)
+from tensorscript.frontend.lib.algorithms.matrices.reflections import written_out_qr
 from tensorscript.frontend.lib.algorithms.sorting import sort
 from tensorscript.frontend.staging import prims
 from tensorscript.frontend.staging.composites import composite, named

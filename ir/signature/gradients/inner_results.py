@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from types import FrameType
 from typing import Any
 
-from tensorscript.ir.signature.autograd import GradientError
+from tensorscript.ir.signature.gradients.autograd import GradientError
 
 
 def guard_inner_results(name: str, tensors: Sequence[Any]) -> None:

@@ -20,7 +20,7 @@ from tensorscript.ir.edit.companions import StorageNumbers, add_check
 from tensorscript.ir.edit.dependence_masks import whether_varied
 from tensorscript.ir.edit.saved_tensors import AS_AUTOGRAD, FREES, Saved
 from tensorscript.ir.graph import Graph
-from tensorscript.ir.signature.autograd import FREED, MODIFIED
+from tensorscript.ir.signature.gradients.autograd import FREED, MODIFIED
 from tensorscript.passes.autodiff.doubts import Doubts, of_sum
 from tensorscript.passes.autodiff.expressions import only_if
 

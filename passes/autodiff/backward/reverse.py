@@ -15,7 +15,12 @@ from tensorscript.ir.graph import Graph
 from tensorscript.ir.types import BOOL, FLOAT, INT, ListType, dtype_of
 from tensorscript.passes.autodiff import rules
 from tensorscript.passes.autodiff.activity import Activity, is_list
-from tensorscript.passes.autodiff.adjoints import Adjoints, Cotangent
+from tensorscript.passes.autodiff.backward.adjoints import Adjoints, Cotangent
+from tensorscript.passes.autodiff.backward.presence import Presence, unless_zeros
+from tensorscript.passes.autodiff.backward.saved_tensors import SavedCheckOp, check_saved
+from tensorscript.passes.autodiff.backward.tape import Tape
+from tensorscript.passes.autodiff.backward.views import Views
+from tensorscript.passes.autodiff.backward.writes import undo_scatter, undo_write
 from tensorscript.passes.autodiff.collecting import Parts
 from tensorscript.passes.autodiff.doubts import (
     CERTAIN,
@@ -28,8 +33,6 @@ from tensorscript.passes.autodiff.doubts import (
 )
 from tensorscript.passes.autodiff.expressions import Expr, Size, new_list, only_if, without_symbols
 from tensorscript.passes.autodiff.history import History, Overwrites
-from tensorscript.passes.autodiff.presence import Presence, unless_zeros
-from tensorscript.passes.autodiff.saved_tensors import SavedCheckOp, check_saved
 from tensorscript.passes.autodiff.shadows import (
     Shadows,
     add_parts,
@@ -37,9 +40,6 @@ from tensorscript.passes.autodiff.shadows import (
     copied_list,
     emptied,
 )
-from tensorscript.passes.autodiff.tape import Tape
-from tensorscript.passes.autodiff.views import Views
-from tensorscript.passes.autodiff.writes import undo_scatter, undo_write
 
 _NONE_OR_ZEROS = (
     "a `backward` method has returned None, which it does on only some paths, and compiled code "

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorscript.backends.runtime.call_source import CallSource
 from tensorscript.backends.runtime.encoding import COPIED_BYTES, Crossing
+from tensorscript.backends.runtime.fast_path.call_source import CallSource
 from tensorscript.backends.runtime.memory import BYTES
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.torch_arrays import joined

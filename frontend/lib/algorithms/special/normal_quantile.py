@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tensorscript.frontend.lib.algorithms.basics import minimum, sqrt
-from tensorscript.frontend.lib.algorithms.chebyshev import fitted
+from tensorscript.frontend.lib.algorithms.special.chebyshev import fitted
 from tensorscript.frontend.staging.prims import where
 from tensorscript.frontend.staging.tensors import Tensor, elementwise
 from tensorscript.ir import ops

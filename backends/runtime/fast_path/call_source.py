@@ -17,8 +17,8 @@ from numpy.typing import NDArray
 from tensorscript.backends.runtime import abi, memory
 from tensorscript.backends.runtime.abi import CONSTANT_OWNER, UNCOUNTED_OWNER, WORD
 from tensorscript.backends.runtime.encoding import COPIED_BYTES, Crossing
+from tensorscript.backends.runtime.fast_path.shared_outputs import ParkedState, SharedOutputs
 from tensorscript.backends.runtime.native import NativeRunner
-from tensorscript.backends.runtime.shared_outputs import ParkedState, SharedOutputs
 from tensorscript.ir.dtypes import DTYPES
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.schema import Signature

@@ -1,0 +1,1 @@
+"""Calls into native code that skip the general calling convention."""

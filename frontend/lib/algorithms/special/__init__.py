@@ -1,0 +1,1 @@
+"""Special functions, from polynomials that are fitted to them."""

@@ -1,0 +1,1 @@
+"""What PyTorch's autograd and autocast need of a call."""

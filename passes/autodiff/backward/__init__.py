@@ -1,0 +1,1 @@
+"""Reverse mode: what builds a backward pass."""

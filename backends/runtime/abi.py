@@ -9,7 +9,7 @@ from typing import Any
 
 # An archive's code is used only by a loader with its version. Raise this with any change to what
 # the two share: this file, a build's metadata, or the packed layouts of weights and generators.
-ABI_VERSION = "3"
+ABI_VERSION = "4"
 
 WORD = 8
 # A value's type as JSON data: ["bool"], ["int"], ["float"], ["list", item] or

@@ -27,7 +27,7 @@ from tensorscript.ir.graph import Graph
 from tensorscript.ir.locations import error_at
 from tensorscript.ir.signature import specs
 from tensorscript.ir.signature.gradients.autograd import WEIGHTS, input_bit
-from tensorscript.ir.signature.schema import Signature
+from tensorscript.ir.signature.schema import REPLACES_PARAMETERS, Signature
 from tensorscript.ir.types import BOOL, ListType
 
 # The bit of the program's own leaves. Those of a signature's masks lie above it.
@@ -118,6 +118,10 @@ def describe_tracking(graph: Graph, found: Sequence[Operation]) -> None:
     ]
     if not chosen:
         return
+    if replaced := _parameter_positions(graph).intersection(chosen):
+        # A new parameter is made a leaf as it is stored, where no backward pass would reach it.
+        graph.schema = replace(graph.schema, traits=(*schema.traits, REPLACES_PARAMETERS))
+        chosen = [at for at in chosen if at not in replaced]
     _refuse_stored_leaves([ends[at] for at in chosen if at in stored], own)
     # A cell also keeps the call off the fast path, which looks only at results.
     cells = {
@@ -139,6 +143,7 @@ def describe_tracking(graph: Graph, found: Sequence[Operation]) -> None:
             for at in chosen
             if at in schema.spent_results
             or schema.leaf_results
+            or replaced
             or reaches[at].maybe >> _SHIFT & WEIGHTS
         ),
     )
@@ -153,6 +158,15 @@ def _stored_positions(graph: Graph) -> list[int]:
         for at, it in enumerate(graph.inputs[:count])
         if holds_torch_tensors(it, floating=True) and (is_list(it) or at in graph.schema.written)
     ]
+
+
+def _parameter_positions(graph: Graph) -> set[int]:
+    """The state that holds a module's parameters and is assigned, counted as above."""
+    state, entries = graph.schema.state, session().speculation.state.values()
+    names = {it.name for it in entries if it.place and it.place.parameter() is not None}
+    keys = [key for key, spec in zip(state.keys, state.fields, strict=True) for _ in spec.leaves]
+    first = len(graph.outputs) + len(graph.inputs) - len(keys)
+    return {at for at, key in enumerate(keys, first) if key in names}
 
 
 def _refuse_stored_leaves(holders: Sequence[SSAValue], own: Sequence[SSAValue]) -> None:

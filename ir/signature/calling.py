@@ -24,7 +24,7 @@ from tensorscript.ir.signature.gradients.recording import (
 from tensorscript.ir.signature.gradients.tracked_results import track_own_results
 from tensorscript.ir.signature.marshal import Marshal, arrays_in
 from tensorscript.ir.signature.marshal.streaming import for_streams
-from tensorscript.ir.signature.schema import SHOWS_TENSORS, Executor, Signature
+from tensorscript.ir.signature.schema import REPLACES_PARAMETERS, SHOWS_TENSORS, Executor, Signature
 from tensorscript.ir.signature.streams import start_stream
 
 _FEW = 12
@@ -243,6 +243,8 @@ def _recording(
 ) -> Recording | None:
     """The call as autograd is to record it, or None if its results must refuse `backward`."""
     if marshal.differentiator is None or signature.calls_python or not signature.gradient_outputs:
+        return None
+    if REPLACES_PARAMETERS in signature.traits:
         return None
     written = [it for at in signature.written for it in marshal.tensors_in(leaves[at])]
     if "takes gradients" in signature.traits and any(it.requires_grad for it in written):

@@ -31,6 +31,8 @@ INPUT_POSITIONS = (
 SHOWS_TENSORS = "shows tensors"
 # That of a program with state, two of whose results may share memory.
 OVERLAPS = "overlaps"
+# It assigns a module a new parameter, which no backward pass of its caller can reach.
+REPLACES_PARAMETERS = "replaces parameters"
 NO_STATE = specs.Record(DICT, "dict", (), ())
 
 
@@ -125,7 +127,7 @@ class Signature:
     unversioned_writes: tuple[int, ...] = ()
     # Whether the graph says all that a derivative of it needs. Optimising may lose that.
     is_differentiable: bool = False
-    # Those of "draws", "prints", "takes gradients", `SHOWS_TENSORS` and `OVERLAPS` that it does.
+    # Those of "draws", "prints", "takes gradients" and the traits named above that it does.
     traits: tuple[str, ...] = ()
     # The result's leaves that may be the memory of another value, with a gradient of their own.
     custom_results: tuple[int, ...] = ()

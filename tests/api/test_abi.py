@@ -19,7 +19,7 @@ def test_the_abi_version_changes_with_the_abi():
         if isinstance(it, enum.EnumType) or (name.isupper() and isinstance(it, int | str))
     }
     digest = hashlib.sha256(repr(layout).encode()).hexdigest()[:16]
-    assert (abi.ABI_VERSION, digest) == ("3", "21693bef5b349f76")
+    assert (abi.ABI_VERSION, digest) == ("4", "77e274336ed25f5d")
 
 
 @pytest.mark.parametrize("stored", CURRENT_PATHS)

@@ -90,9 +90,13 @@ class Place:
         else:
             setattr(self.owner, self.name, self._as_held(value))
 
+    def parameter(self) -> object:
+        """The parameter of a module that is here, or None."""
+        return getattr(self.owner, "__dict__", {}).get("_parameters", {}).get(self.name)
+
     def _as_held(self, value: object) -> object:
         """Compiled code gives back a parameter that it has made as a plain tensor."""
-        old = getattr(self.owner, "__dict__", {}).get("_parameters", {}).get(self.name)
+        old = self.parameter()
         is_plain = is_torch_tensor(old) and is_torch_tensor(value) and type(value) is not type(old)
         return sys.modules["torch"].nn.Parameter(value, old.requires_grad) if is_plain else value
 

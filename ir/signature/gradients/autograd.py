@@ -156,7 +156,7 @@ def _refusal() -> Any:
             f"backward() has reached a result of {context.program}(), which is compiled and has "
             "no backward pass here. Compile it with gradients=True if it is to be "
             "saved, or detach() the result. A call has none if it runs Python, writes an argument "
-            "that overlaps another, or is itself a training step."
+            "that overlaps another, replaces a parameter, or is itself a training step."
         )
 
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}

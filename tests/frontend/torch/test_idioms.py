@@ -142,6 +142,14 @@ def test_modules_that_change_their_tensors(cls):
     follows_python(cls(4, 3))
 
 
+@torch.enable_grad()
+def test_backward_to_a_replaced_parameter_raises():
+    result = ts.script(module := Replaced(4, 3))(torch.ones(2, 4))
+    assert module.weight.is_leaf and module.weight.requires_grad
+    with pytest.raises(RuntimeError, match=r"backward\(\)"):
+        result.sum().backward()
+
+
 class Sometimes(nn.Linear):
     def forward(self, x):
         self.weight.data += 1

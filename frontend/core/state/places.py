@@ -97,8 +97,9 @@ class Place:
     def _as_held(self, value: object) -> object:
         """Compiled code gives back a parameter that it has made as a plain tensor."""
         old = self.parameter()
-        is_plain = is_torch_tensor(old) and is_torch_tensor(value) and type(value) is not type(old)
-        return sys.modules["torch"].nn.Parameter(value, old.requires_grad) if is_plain else value
+        if is_torch_tensor(old) and is_torch_tensor(value) and type(value) is not type(old):
+            return sys.modules["torch"].nn.Parameter(value, old.requires_grad)
+        return value
 
 
 @dataclass(frozen=True)
